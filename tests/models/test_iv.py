@@ -141,6 +141,23 @@ def test_instruments_that_repeat_the_terms_give_least_squares():
     assert fit.first_stage()["statistic"][0] == np.inf
 
 
+def test_as_many_instruments_as_rows_are_not_called_strong():
+    fit = bh.iv("y ~ w | x ~ z1 + z2", made()[:4])
+    assert np.isnan([fit.first_stage_f, fit.overidentification_p_value]).all()
+    assert "Too few rows" in str(fit)
+
+
+def test_means_with_absorbed_effects_have_the_errors_of_indicators_or_none():
+    data = made().with_columns(h=pl.col("k").cast(pl.String))
+    for vcov in ("classical", "HC1"):
+        absorbed, written = (
+            bh.means(bh.iv(f"y ~ h {joint} g | x ~ z1", data, vcov=vcov), data, "h")
+            for joint in "|+"
+        )
+        assert_allclose(absorbed.pairs().std_error, written.pairs().std_error)
+        assert np.isnan(absorbed.std_error).all() == (vcov == "HC1")
+
+
 def test_only_fitting_needs_the_instruments(tmp_path):
     data = made().with_columns(z1=pl.when(pl.col("p") > 0.6).then("z1"))
     fit = bh.fit("y ~ . - x2 - z2 - z3 - firm - p - k | x ~ z1 + I(2 * z1)", data)

@@ -5,10 +5,11 @@ are linear in b, and the covariance of those is quadratic.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from betahat.base.arrays import Floats
 from betahat.base.soundness import require_shapes
@@ -40,16 +41,23 @@ class AndersonRubin:
 
     def confidence_set(self, level: float) -> list[tuple[float, float]]:
         """List the runs of values that the test accepts. There may be none, or unbounded ones."""
+        if level not in self._sets:  # with hundreds of instruments, each takes seconds
+            self._sets[level] = self._accepted(level)
+        return self._sets[level]
+
+    @cached_property
+    def _sets(self) -> dict[float, list[tuple[float, float]]]:
+        return {}
+
+    def _accepted(self, level: float) -> list[tuple[float, float]]:
         critical = float(special.fdtri(self.df, self.df_denominator, level))
         # F is at its critical value where cV(t) − g(t)g(t)' is singular: a quadratic eigenproblem.
         g, h = self.estimates
         outer = np.array([np.outer(g, g), np.outer(g, h) + np.outer(h, g), np.outer(h, h)])
         constant, linear, square = critical * self.divisor * self.covariances - outer
-        zero, one = np.zeros_like(square), np.eye(len(square))
-        roots = linalg.eigvals(
-            np.block([[zero, one], [-constant, -linear]]), np.block([[one, zero], [zero, square]])
-        )
-        ends = np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real)
+        last_rows = -np.linalg.solve(square, np.hstack([constant, linear]))
+        roots = np.linalg.eigvals(np.vstack([np.eye(*last_rows.shape, len(square)), last_rows]))
+        ends = np.unique(roots[roots.imag == 0].real)
         runs: list[tuple[float, float]] = []
         for low, high in pairwise([-np.inf, *ends.tolist(), np.inf]):
             if self._statistic(np.tan((np.arctan(low) + np.arctan(high)) / 2)) <= critical:

@@ -84,7 +84,7 @@ class Diagnostics:
         if not (df := directions.shape[0] - directions.shape[1]):
             return None
         regression = axes.regress(self.solved.outcome)
-        if self.model.wald.is_classical:  # Sargan's
+        if self.model.wald.is_classical and self._df_residual(regression) > 0:  # Sargan's
             explained = axes.coordinates[axes.start : axes.stop] @ self.solved.outcome
             statistic = float(self.model.nobs * (explained @ explained) / self.solved.second.rss)
             return Test(statistic, df, np.inf, float(special.chdtrc(df, statistic)))
@@ -130,7 +130,7 @@ class Diagnostics:
         axes = self.solved.axes
         regression = axes.regress(outcome)
         length = np.linalg.norm(axes.coordinates[axes.start :] @ outcome)
-        if np.sqrt(regression.rss) <= ROUNDING * length:
+        if np.sqrt(regression.rss) <= ROUNDING * length and self._df_residual(regression) > 0:
             return Test(np.inf, df, float(self.model.wald.df), 0.0)
         return self._test(regression, self._along_instruments, df)
 
@@ -143,10 +143,13 @@ class Diagnostics:
         statistic, p_value = wald.test(chi_squared, df)
         return Test(statistic, df, float(wald.df_denominator(df)), p_value)
 
+    def _df_residual(self, regression: Regression) -> float:
+        return self.model.df_residual + self.model.rank - regression.columns.rank
+
     def _fitted(self, regression: Regression) -> LinearModel:
         """Give a regression the fit's kind of errors."""
         model, axes, columns = self.model, self.solved.axes, regression.columns
-        df = model.df_residual + model.rank - columns.rank
+        df = self._df_residual(regression)
         variance = regression.rss / df if df > 0 else np.nan
         auxiliary = _Auxiliary(
             name=model.name,

@@ -194,8 +194,8 @@ def _tally(
     if found is None:
         raise DataError(
             "No rows are left: the fixed effects fit every row perfectly, as each is alone in a "
-            "level or in one whose outcome never varies. Absorb fewer or coarser factors. (What "
-            "follows a | is never taken as an instrument.)"
+            "level or in one whose outcome never varies. Absorb fewer or coarser factors. (For "
+            "instruments, write y ~ w | x ~ z.)"
         )
     sums, counts = found
     return [own.total() for own in sums], counts
