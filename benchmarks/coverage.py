@@ -1,6 +1,6 @@
 """Simulate how often each kind of standard error rejects a true hypothesis at the 5% level.
 
-    python -m benchmarks.coverage [replicates] [rows | clusters | surveys | groups | smooths]...
+    python -m benchmarks.coverage [replicates] [a key of TABLES]...
 
 It prints the tables of docs/accuracy-and-speed.md. A 95% interval holds the values that its test
 accepts, so its coverage is 100% less the size of the single test. Results that are
@@ -21,6 +21,7 @@ import betahat as bh
 CLUSTERS = (12, 25, 50, 200)
 SURVEY_CLUSTERS = (30, 60, 200)
 ROWS = (25, 50, 200)
+STRENGTHS = (0.02, 0.1, 0.5)  # of each instrument
 GROUPS = (10, 100)
 SMOOTH_ROWS = (200, 1000)
 FAMILIES = ("gaussian", "binomial", "poisson")
@@ -89,7 +90,7 @@ def sizes(
     return f"{100 - single:.1f} / {joint:.1f}" + (f" ({lost:.0%})" if lost >= 0.01 else "")
 
 
-def table(heading: str, kind: str, columns: tuple[int, ...], lines: Iterator[list[str]]) -> None:
+def table(heading: str, kind: str, columns: tuple[float, ...], lines: Iterator[list[str]]) -> None:
     """Print a table in Markdown."""
     print(f"| Model | {kind} |", " | ".join(f"{n} {heading}" for n in columns), "|")
     print("|---" * (2 + len(columns)) + "|")
@@ -207,7 +208,38 @@ def by_smooths(replicates: int) -> Iterator[list[str]]:
         yield cells
 
 
+def instrumented_rows(
+    rng: np.random.Generator, strength: float, errors: str, shared: float
+) -> Data:
+    """Draw 1,000 rows in which x has no effect, and its noise has `shared` correlation with y."""
+    cluster = np.arange(1000) % 50
+    draws = rng.normal(size=(4, 1000))
+    if errors == "clustered":
+        draws = 0.9 * draws + 0.19**0.5 * rng.normal(size=(4, 50))[:, cluster]
+    z1, z2, y, own = draws
+    y = y * (0.5 + np.abs(z1) if errors == "HC1" else 1)
+    x = strength * (z1 + z2) + shared * y + (1 - shared**2) ** 0.5 * own
+    return {"g": cluster, "z1": z1, "z2": z2, "x": x, "y": y}
+
+
+def by_instruments(replicates: int) -> Iterator[list[str]]:
+    """Yield the coverage for x, then the sizes of the tests of endogeneity and of instruments."""
+    kinds: dict[str, Data] = {"classical": {}, "HC1": {"vcov": "HC1"}}
+    for errors, options in (kinds | {"clustered": {"cluster": "g"}}).items():
+        cells, rng = ["`iv`", errors], np.random.default_rng(0)
+        for strength in STRENGTHS:
+            found = []
+            for _ in range(replicates):
+                rows = (instrumented_rows(rng, strength, errors, shared) for shared in (0.5, 0))
+                fit, exogenous = (bh.iv("y ~ 1 | x ~ z1 + z2", own, **options) for own in rows)
+                tests = exogenous.endogeneity_p_value, fit.overidentification_p_value
+                found.append([fit["x"]["p_value"] >= 0.05, *(p < 0.05 for p in tests)])
+            cells.append(" / ".join(f"{share:.1f}" for share in 100 * np.mean(found, axis=0)))
+        yield cells
+
+
 TABLES = {
+    "instruments": ("slope", "Errors", STRENGTHS, by_instruments),
     "rows": ("rows", "Errors", ROWS, by_rows),
     "clusters": ("clusters", "Errors", CLUSTERS, by_clusters),
     "surveys": ("clusters", "Errors", SURVEY_CLUSTERS, by_surveys),

@@ -169,6 +169,14 @@ models <- list(
     list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors(fit)),
          deviance = deviance(fit), objective = sum(theirs$dev.resids(rows$y, fitted(fit), 1)))
   },
+  iv = function(d, formula, vcov = "iid") {
+    fit <- fixest::feols(as.formula(formula), d, vcov, fixef.tol = 1e-11, collin.tol = 1e-13)
+    exogenous <- as.formula(sub("\\|.*", "", formula))
+    columns <- c(colnames(model.matrix(exogenous, d)), "fit_x1")
+    if (length(fit$fixef_vars)) columns <- columns[-1]
+    covariance <- stats::vcov(fit, vcov = vcov, vcov_fix = FALSE)
+    list(coef = coef(fit)[columns], std_error = sqrt(diag(covariance))[columns], n_obs = nobs(fit))
+  },
   means = function(d, family, link, crossed) {
     d <- standardized(d)  # beside a large number, emmeans takes an empty cell for estimable
     formula <- reformulate(c(names(d)[-1], if (crossed) "x1:x2"), "y")

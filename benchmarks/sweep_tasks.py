@@ -218,6 +218,14 @@ def tasks_for(name: str, frame: pd.DataFrame) -> Iterator[Task]:
         family = pick(families, "mixed")
         yield from written("mixed", responses_of[family], "(1 | x1)", levels, family=family)
 
+    errors = pick([{}, {"vcov": "HC1"}], "iv")
+    for terms, roles in (
+        ("x1 ~ x2 + x3", [numbers] * 3),
+        ("x3 | x1 ~ x2", [numbers] * 2 + [levels]),
+    ):
+        for own in written("iv", numbers, "1", *roles, **errors):
+            yield own._replace(template=f"{own.template} | {terms}")
+
     curves = [c for c in numbers if distinct[c] >= 15]
     smooths = pick([1, 2], "smooths") if len(curves) > 2 and len(frame) >= 50 else 1
     terms = " + ".join(f"s(x{place + 1})" for place in range(smooths))

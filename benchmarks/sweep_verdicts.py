@@ -24,6 +24,7 @@ VARIANCE_POWERS = {
 }
 # Where R returns a fit that means nothing, betahat refuses; see docs/coming-from.md.
 REFUSALS = {
+    "absorb the instrument": "refused: the effects absorb an instrument",
     "has only 1 class": "refused: one class is left",
     "so there is only 1 class": "refused: one class is left",
     "values are all distinct": "refused: `.` takes in an ID column",

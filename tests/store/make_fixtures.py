@@ -47,6 +47,7 @@ CASES = {
     "poisson_absorbed_separated": ("I(hits * flag) ~ x + flag | g", "poisson", {}),
     "ols_levels": ("y ~ x + g + z", "ols", {}),  # saved as a large factor would be
     "ols_imputed": ("y ~ x + g + cut(z, c(1, 2, 3))", "ols", {"impute": True, "lump": 11}),
+    "iv": ("y ~ x | g | z ~ n + flag", "iv", {"vcov": "HC1"}),  # whose instruments are weak
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),

@@ -127,6 +127,8 @@ ABSORB_NEAR_ROUNDING = 1e-8
 ABSORBED_COLUMN = 1e-8
 # The amplification of errors up to which subtraction stands in for a second pass.
 ABSORB_AMPLIFICATION = 1e3
+# A share of a column's length that counts as none, when instruments explain it or leave it.
+INSTRUMENT_ROUNDING = 1e-9
 # So that a level whose rows are all fitted perfectly can be solved for.
 ABSORB_LEAST_WEIGHT = 1e-150
 # On the scale of the link, where separated rows have moved by several units.

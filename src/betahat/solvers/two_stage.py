@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, counted, listing
 from betahat.design import Block, Encoding, Rows
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import Absorbed, absorb
 from betahat.solvers.basis import Basis, Span, find_basis
-
-ROUNDING = 1e-9  # a share of a column's length that counts as none of it
 
 
 class Regression(NamedTuple):
@@ -162,7 +161,7 @@ class TwoStage(NamedTuple):
     def is_exact(self) -> bool:
         """Whether the residuals are no more than rounding."""
         length = np.linalg.norm(self.axes.coordinates[:, -1])
-        is_small = np.sqrt(self.second.rss) <= ROUNDING * length
+        is_small = np.sqrt(self.second.rss) <= tolerances.INSTRUMENT_ROUNDING * length
         return bool(self.axes.span.orthogonal.aliased[-1] and is_small)
 
 
@@ -184,7 +183,7 @@ def two_stage(rows: Rows) -> TwoStage:
     points = axes.coordinates[:, estimated]
     directions, triangle = np.linalg.qr(points[start:stop])
     lengths = np.linalg.norm(points[start:], axis=0)
-    if (unmoved := np.abs(triangle.diagonal()) <= ROUNDING * lengths).any():
+    if (unmoved := np.abs(triangle.diagonal()) <= tolerances.INSTRUMENT_ROUNDING * lengths).any():
         raise DataError(
             f"The instruments explain nothing of {design.names[first + estimated[unmoved][0]]} "
             "beyond the other terms, so it has no estimate. Find an instrument that moves it."

@@ -55,8 +55,9 @@ class AndersonRubin:
         g, h = self.estimates
         outer = np.array([np.outer(g, g), np.outer(g, h) + np.outer(h, g), np.outer(h, h)])
         constant, linear, square = critical * self.divisor * self.covariances - outer
+        size = len(square)
         last_rows = -np.linalg.solve(square, np.hstack([constant, linear]))
-        roots = np.linalg.eigvals(np.vstack([np.eye(*last_rows.shape, len(square)), last_rows]))
+        roots = np.linalg.eigvals(np.vstack([np.eye(size, 2 * size, size), last_rows]))
         ends = np.unique(roots[roots.imag == 0].real)
         runs: list[tuple[float, float]] = []
         for low, high in pairwise([-np.inf, *ends.tolist(), np.inf]):

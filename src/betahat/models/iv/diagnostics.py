@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import collecting_warnings
 from betahat.design import Block
@@ -14,7 +15,7 @@ from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import with_errors
-from betahat.solvers.two_stage import ROUNDING, Regression, TwoStage
+from betahat.solvers.two_stage import Regression, TwoStage
 from betahat.vcov.anderson_rubin import AndersonRubin
 from betahat.vcov.wald import Wald, wald_statistic
 
@@ -130,7 +131,10 @@ class Diagnostics:
         axes = self.solved.axes
         regression = axes.regress(outcome)
         length = np.linalg.norm(axes.coordinates[axes.start :] @ outcome)
-        if np.sqrt(regression.rss) <= ROUNDING * length and self._df_residual(regression) > 0:
+        if (
+            np.sqrt(regression.rss) <= tolerances.INSTRUMENT_ROUNDING * length
+            and self._df_residual(regression) > 0
+        ):
             return Test(np.inf, df, float(self.model.wald.df), 0.0)
         return self._test(regression, self._along_instruments, df)
 
