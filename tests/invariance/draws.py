@@ -32,9 +32,9 @@ FEATURES = {
     "terms": tuple(TERMS),
     "offset": (False, True),
     "absorbed": ("none", "one", "two", "short", "indicators"),
-    "weights": ("none", "weights", "trials"),
+    "weights": ("none", "weights", "trials", "sampling_weights"),
     "counts": ("none", "column", "repeated"),
-    "errors": ("classical", "HC1", "HC3", "cluster", "two-way", "jackknife"),
+    "errors": ("classical", "HC1", "HC3", "cluster", "two-way", "jackknife", "strata", "survey"),
     "gaps": ("none", "dropped", "imputed"),
     "lump": (False, True),
     "quirk": ("none", "aliased", "empty cell", "separated", "steep", "skewed"),
@@ -81,23 +81,32 @@ def is_possible(draw):
     spec, response = models.VARIANTS[model], models.response(model)
     absorbs, is_clustered = (
         draw.absorbed != "none",
-        draw.errors in ("cluster", "two-way", "jackknife"),
+        draw.errors in ("cluster", "two-way", "jackknife", "survey"),
     )
     is_firth = "firth" in spec.options
     is_remote = draw.source in CLUSTERS
-    has_sampling_weights = draw.weights == "weights" and response in ("two", "three")
+    is_sampled, is_stratified = (
+        draw.weights == "sampling_weights",
+        draw.errors in ("strata", "survey"),
+    )
+    has_sampling_weights = is_sampled or (
+        draw.weights == "weights" and response in ("two", "three")
+    )
     # Leaving one out takes fewer rows, so that the levels of `firm` are short too.
     has_few_rows = draw.verb == "leave one out"
     is_conditional = spec.model == "logit" and (
         draw.absorbed == "short" or (draw.absorbed == "one" and has_few_rows)
     )
     conflicts = (
-        is_conditional and (is_clustered or draw.weights == "weights"),  # they split its levels
+        is_conditional
+        and (is_clustered or is_stratified or has_sampling_weights),  # they split its levels
         is_conditional and draw.verb in ("means", "observed means", "plot", "plot.diagnostics"),
         response == "two" and not is_conditional and draw.absorbed == "short" and has_few_rows,
         not verb_table.works(model, absorbs, draw.verb.replace("leave one out", "cross_validate")),
         absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),
         draw.weights != "none" and not models.takes(model, draw.weights),
+        is_sampled and draw.errors not in ("classical", "cluster", "strata", "survey"),
+        is_stratified and (draw.weights == "weights" or draw.verb == "bootstrap"),
         draw.weights == "trials" and response != "two",
         draw.errors != "classical" and not models.takes(model, "vcov"),
         draw.counts != "none" and not models.takes(model, "counts"),

@@ -21,6 +21,8 @@ _ERRORS = {
     "cluster": {"cluster": "team"},
     "two-way": {"cluster": ["team", "region"]},
     "jackknife": {"cluster": "team", "vcov": "HC3"},
+    "strata": {"strata": "region"},
+    "survey": {"strata": "period", "cluster": "team"},
 }
 _ABSORBED = {
     "none": "",
@@ -110,7 +112,7 @@ class Run:
         draw = self.draw
         spec, options = models.VARIANTS[draw.model], dict(_ERRORS[draw.errors])
         if draw.weights != "none":
-            options[draw.weights] = "w" if draw.weights == "weights" else "trials"
+            options[draw.weights] = "trials" if draw.weights == "trials" else "w"
         if draw.counts != "none" and not self._repeats:
             options["counts"] = "k"
         if draw.gaps == "imputed":
@@ -211,6 +213,10 @@ def _is_corrected_alike(draw):
     # A two-way covariance is repaired if any direction needs it, and indicators add directions.
     if draw.errors == "two-way":
         return False
+    if draw.errors == "strata" or (draw.weights, draw.errors) == ("sampling_weights", "classical"):
+        return True
+    if draw.errors == "survey" or draw.weights == "sampling_weights":
+        return False  # clusters are charged for indicators, but not for absorbed effects
     if draw.errors == "cluster":  # R's default is HC1 for least squares alone
         return draw.model == "ols"
     return draw.errors in ("HC1", "jackknife") or draw.model in ("ols", "glm")

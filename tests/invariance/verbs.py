@@ -283,7 +283,9 @@ def cross_validation(run, folds="fold"):
 def comparison(run):
     spec = run.spec
     shared = {
-        name: x for name, x in spec.options.items() if name in ("weights", "counts", "trials")
+        name: x
+        for name, x in spec.options.items()
+        if name in ("weights", "sampling_weights", "counts", "trials")
     }
     table = bh.compare(run.formula, run.rows, {"it": spec}, folds="fold", **shared).tidy()
     numbers = [name for name, dtype in table.schema.items() if dtype.is_float()]
