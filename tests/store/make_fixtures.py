@@ -38,6 +38,7 @@ CASES = {
     "ols_spline": ("y ~ ns(x, 3) + bs(z, df=4) + offset(z/2)", "ols", {"weights": "z"}),
     "ols_poly": ('y ~ poly(scale(x), 2) + I(z - mean(z)) + C(g, ref="c")', "ols", {"vcov": "HC3"}),
     "ols_clustered": ("y ~ x + z", "ols", {"cluster": "g", "counts": "n"}),
+    "ols_survey": ("y ~ x", "ols", {"sampling_weights": "z", "strata": "flag", "cluster": "g"}),
     "ols_no_intercept": ("y ~ 0 + g + x", "ols", {"vcov": "HC1"}),
     "ols_of_classes": ("won ~ x + z", "ols", {}),
     "ols_absorbed": ("y ~ x + twice | g + flag:n", "ols", {"cluster": ["g", "n"]}),
