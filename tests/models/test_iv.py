@@ -158,6 +158,11 @@ def test_means_with_absorbed_effects_have_the_errors_of_indicators_or_none():
         assert np.isnan(absorbed.std_error).all() == (vcov == "HC1")
 
 
+def test_a_report_shows_the_first_stage_and_what_the_estimate_assumes():
+    page = bh.report(bh.iv("y ~ w | x ~ z1", made())).html
+    assert "First stage" in page and "no other way" in page and "an association" not in page
+
+
 def test_only_fitting_needs_the_instruments(tmp_path):
     data = made().with_columns(z1=pl.when(pl.col("p") > 0.6).then("z1"))
     fit = bh.fit("y ~ . - x2 - z2 - z3 - firm - p - k | x ~ z1 + I(2 * z1)", data)

@@ -41,6 +41,11 @@ _ASSOCIATION = (
     "Each statement compares rows that are alike in the model's other terms. It describes an "
     "association, and does not show that changing one thing would change the other."
 )
+_INSTRUMENTED = (
+    "An endogenous term's estimate rests on only the part of it that the instruments move. It is "
+    "the effect of changing that term if they bear on the response in no other way, which the "
+    "data cannot show. The other terms are controls, whose estimates need not be effects."
+)
 # By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
 _RATIOS = {
     "odds ratio": (
@@ -343,7 +348,7 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             "Each class has its own coefficients, and only the difference between two classes' is "
             "a log odds ratio. Read the effects from the curves."
         ]
-    words = [_ASSOCIATION]
+    words = [_INSTRUMENTED if model.design.instruments else _ASSOCIATION]
     if model.design.offsets:
         words[0] += " The rows compared also have the same offset."
     if keys := model.design.strict_keys:

@@ -78,6 +78,8 @@ def estimates(model: Model, training: object) -> Section:
     if model.has("wald"):  # in full, since a summary leaves out the levels of large factors
         table = coefficient_grid(model.tidy_columns(), model.covariance)
         grids = [replace(table, caption=_table_caption(model))]
+        if model.design.instruments:  # whose first stage comes last
+            grids.append(shown.grids[-1])
         if model.has("smooths"):  # whose table comes last, or before that of random effects
             grids.append(shown.grids[-1 - model.has("random")])
     if len(points) > _MOST_MEANINGS:
@@ -205,7 +207,8 @@ def checks(model: Model, training: object) -> Section:
         found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    if has_coefficients(model) and not (model.mean_labels or model.design.conditional):
+    lacks_leverages = model.design.conditional or model.design.instruments
+    if has_coefficients(model) and not (model.mean_labels or lacks_leverages):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     concerns = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
     looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
