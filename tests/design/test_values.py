@@ -168,7 +168,7 @@ def test_two_coefficients_cannot_share_a_name(formula, name):
 
 
 @pytest.mark.parametrize(
-    "contrasts", ["contr.poly", "contr=contr.helmert", "contr.poly(3)", "Poly"]
+    "contrasts", ["contr.SAS", "contr=contr.helmert", "contr.poly(3)", "Helmert"]
 )
 def test_other_contrasts_are_refused_as_contrasts(contrasts):
     with pytest.raises(bh.BetahatError, match="The only contrasts are"):

@@ -8,7 +8,7 @@ from scipy import stats
 from support import in_batches, quietly, r_answers
 
 import betahat as bh
-from betahat.inference.effects.pairs import range_tail
+from betahat.inference.effects.multiplicity import range_tail
 
 R = r_answers("means")
 SEATS = bh.example("carseats").with_columns(town=(pl.col("Urban") == "Yes").cast(float))

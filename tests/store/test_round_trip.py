@@ -37,7 +37,8 @@ def assert_identical(one, other):
     elif dataclasses.is_dataclass(one):
         assert type(one) is type(other)
         for field in dataclasses.fields(one):
-            assert_identical(getattr(one, field.name), getattr(other, field.name))
+            if field.name != "cluster_products":  # which could reveal rows
+                assert_identical(getattr(one, field.name), getattr(other, field.name))
     elif isinstance(one, tuple | list):
         for pair in zip(one, other, strict=True):
             assert_identical(*pair)

@@ -55,6 +55,11 @@ DEALT_ROWS = 200_000_000  # that counts may stand for, when they are dealt to fo
 REPLICATES = 100_000
 BOOTSTRAP_ESTIMATES = 100_000_000  # replicates times coefficients
 SIMULATED_VALUES = 1_000_000_000
+# Past any of these, a fit does not keep the sums that the wild cluster bootstrap needs.
+WILD_CLUSTERS = 1_000
+WILD_COLUMNS = 400
+WILD_VALUES = 5_000_000
+WILD_EFFECT_PAIRS = 100_000_000  # levels nested in the clusters, times those that cross them
 
 # --- Effects and metrics --------------------------------------------------------------------------
 

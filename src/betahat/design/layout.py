@@ -33,7 +33,7 @@ class Placed:
     term: Term
     variables: tuple[Variable, ...]  # its own
     n_levels: tuple[int, ...]  # for each variable that is coded as indicators; else 0
-    n_summed: tuple[int, ...]  # the levels of each variable that has sum contrasts; else 0
+    n_summed: tuple[int, ...]  # the levels of each variable whose contrasts sum to zero; else 0
 
     @cached_property
     def column_names(self) -> list[str]:
@@ -57,13 +57,13 @@ class Placed:
     def to_dense(self, values: Sequence[Array] | Mapping[int, Array]) -> Floats:
         """Return the term's columns as (columns, rows)."""
         parts = []
-        sizes = zip(self.n_levels, self.n_summed, strict=True)
-        for index, full, (size, summed) in zip(
+        sizes = zip(self.variables, self.n_levels, self.n_summed, strict=True)
+        for index, full, (variable, size, summed) in zip(
             self.term.variables, self.term.full, sizes, strict=True
         ):
             own = values[index]
             if summed:
-                parts.append((own == np.arange(summed - 1)[:, None]) - 1.0 * (own == summed - 1))
+                parts.append(variable.zero_sum_columns(own))
             else:
                 parts.append(_indicators(own, size, full) if size else own.T)
         return _products(parts)

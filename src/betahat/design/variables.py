@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from math import gcd
 
 import numpy as np
 
-from betahat.base import tuning
-from betahat.base.arrays import Array, Ints
-from betahat.base.errors import UnseenLevelError, listing, suggestion
+from betahat.base import limits, tuning
+from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.errors import LimitError, UnseenLevelError, listing, suggestion
 from betahat.base.levels import (
     MISSING_LEVEL,
     OTHER_LEVEL,
@@ -50,8 +51,44 @@ class Variable:
 
     @property
     def sums_to_zero(self) -> bool:
-        """Whether a factor has sum contrasts, and so no baseline."""
-        return self.setting("contr") == "contr.sum"
+        """Whether a factor has sum or polynomial contrasts, and so no baseline."""
+        return self.setting("contr") in ("contr.sum", "contr.poly")
+
+    @cached_property
+    def _trends(self) -> Floats | None:
+        """Any polynomial contrasts, as orthonormal (degrees, levels)."""
+        if self.setting("contr") != "contr.poly":
+            return None
+        if (count := len(self.levels or ())) > limits.POLYNOMIAL_DEGREE + 1:
+            raise LimitError(
+                f"{self.expr.text} has {count:,} levels, which is past the limit of degree "
+                f"{limits.POLYNOMIAL_DEGREE}. For a trend over so many, use poly() or ns()."
+            )
+        trends = polynomial_contrasts(count, count - 1)
+        return np.asarray(trends / np.linalg.norm(trends, axis=1, keepdims=True))
+
+    def zero_sum_columns(self, codes: Ints) -> Floats:
+        """Return (columns, rows) of a factor that `sums_to_zero`. An unseen level has zeros."""
+        if self._trends is not None:
+            return np.asarray(self._trends[:, codes] * (codes >= 0))
+        last = len(self.levels or ()) - 1
+        return np.asarray((codes == np.arange(last)[:, None]) - 1.0 * (codes == last))
+
+    def level_effects(self, coef: Floats) -> Floats:
+        """Turn the coefficients of `contrast_names`, along the first axis, into each level's."""
+        if self._trends is not None:
+            return self._trends.T @ coef
+        if self.sums_to_zero:
+            return np.concatenate([coef, -coef.sum(axis=0, keepdims=True)])
+        return np.concatenate([np.zeros((1, *coef.shape[1:])), coef])
+
+    def contrast_coefficients(self, effects: Floats) -> Floats:
+        """Undo `level_effects`, leaving out what all the levels share."""
+        if self._trends is not None:
+            return self._trends @ effects
+        return (
+            (effects - effects.mean(axis=0))[:-1] if self.sums_to_zero else effects[1:] - effects[0]
+        )
 
     def with_levels(self, levels: tuple[Label, ...]) -> "Variable":
         """Make it a factor. Equal levels give the same object, so that its layout is cached too."""
@@ -63,6 +100,9 @@ class Variable:
         """Name a factor's columns where it has one fewer than its levels."""
         if not self.sums_to_zero:
             return self.column_names()[1:]
+        if self._trends is not None:
+            suffixes = [".L", ".Q", ".C", *(f"^{k}" for k in range(4, len(self._trends) + 1))]
+            return [f"{self.expr.text}[{suffix}]" for suffix in suffixes[: len(self._trends)]]
         return [f"{self.expr.text}[S.{label_text(level)}]" for level in self.levels or ()][:-1]
 
     def column_names(self) -> list[str]:
@@ -171,6 +211,18 @@ class Variable:
     def __getstate__(self) -> dict[str, object]:
         # The cached lookup may list labels of rows that the fit never used.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def polynomial_contrasts(n_levels: int, degree: int) -> Floats:
+    """Return (degrees, levels): orthogonal polynomials over equal steps, in least whole numbers."""
+    # Chebyshev's recurrence, in exact integers, since rounding would swamp the high degrees.
+    steps = np.arange(1 - n_levels, n_levels, 2).astype(object)
+    rows = [steps**0, steps]
+    for k in range(1, degree):
+        scaled = (2 * k + 1) * steps * rows[-1] - k * (n_levels**2 - k**2) * rows[-2]
+        rows.append(scaled // (k + 1))
+    least = [row // gcd(*row) for row in rows[1 : degree + 1]]
+    return np.array(least, np.float64).reshape(degree, n_levels)
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ from betahat.formula.syntax import INFIX, PREFIX, is_plain_name
 
 TRUTHS = {"TRUE": "TRUE", "True": "TRUE", "FALSE": "FALSE", "False": "FALSE"}
 # Bare words that an option accepts, without brackets or quotes.
-WORDS = ("Inf", "contr.sum", "contr.treatment")
+WORDS = ("Inf", "contr.poly", "contr.sum", "contr.treatment")
 # Names that stand for a value where the data has no such column; pi() and NA() always do.
 CONSTANTS = ("pi", "NA")
 _UNSPACED = (":", "%%", "%/%")

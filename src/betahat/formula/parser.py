@@ -38,14 +38,15 @@ _WORDS = {
     "T": "TRUE",
     "F": "FALSE",
     "Inf": "Inf",
+    **dict.fromkeys(("contr.poly", "poly", "Poly"), "contr.poly"),
     **dict.fromkeys(("contr.sum", "sum", "Sum"), "contr.sum"),
     **dict.fromkeys(("contr.treatment", "treatment", "Treatment"), "contr.treatment"),
 }
 _OTHER_CONTRASTS = re.compile(r"contr\..*|poly|Poly|helmert|Helmert|SAS|Diff")
 _ONLY_CONTRASTS = (
-    "The only contrasts are contr.treatment and contr.sum, written without brackets. Others, such "
-    "as contr.poly and contr.helmert, give the same fit. For a trend over the levels, write "
-    'poly(as.numeric(factor(g)), 2); to choose the baseline, C(g, ref="label").'
+    "The only contrasts are contr.treatment, contr.sum and contr.poly, written without brackets. "
+    "Others, such as contr.helmert, give the same fit, and means(...).contrast tests any. To "
+    'choose the baseline, write C(g, ref="label").'
 )
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
 _IV_SHAPE = "For instruments, use iv, with y ~ w | x ~ z or y ~ w | firm | x ~ z."

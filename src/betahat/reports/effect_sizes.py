@@ -96,7 +96,7 @@ def by_level(factor: Variable, coef: Floats) -> Floats:
     if len(coef) == len(factor.levels or ()):
         return coef
     with np.errstate(invalid="ignore"):
-        return np.append(coef, -coef.sum()) if factor.sums_to_zero else np.append(0.0, coef)
+        return factor.level_effects(coef)
 
 
 def by_importance(

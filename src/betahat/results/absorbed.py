@@ -115,6 +115,15 @@ class EffectSums:
         variances = np.abs(self.covariance.variances(slopes) + added)
         return np.where(self.is_unknown(gradients), np.nan, variances)
 
+    def covariances(self, gradients: Floats) -> Floats:
+        """Return the covariance matrix of some estimates, whether or not they have tests."""
+        slopes, sums = self._split(gradients)
+        of_slopes, across = (
+            slopes @ (self.covariance.wald.compact @ slopes.T),
+            slopes @ self.across @ sums.T,
+        )
+        return np.asarray(of_slopes + across + across.T + sums @ self.own @ sums.T)
+
     def is_untestable(self, gradients: Floats) -> Bools:
         """Mark the estimates whose clustered errors rest on too few clusters."""
         return self.covariance.is_untestable(self._split(gradients)[0])

@@ -20,6 +20,8 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
 from betahat.results.survey_errors import survey_wald
+from betahat.results.wild_tests import wild_obstacle
+from betahat.vcov.cluster_products import ProductsPlan, Summed
 from betahat.vcov.cluster_shares import NO_TEST, ClusterShares
 from betahat.vcov.cluster_sums import (
     ClusterLeverages,
@@ -58,7 +60,11 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
     if model.mean_labels:  # whose rows have no one working weight, even with two classes
         inverse = orthogonalize(rows.reduce(lambda b: b.gram(b.total_weight)).matrix()).inverse()
     partials = PartialLeverages.of(rows, model.basis, inverse)
-    sums, counts, leverages = _sums(rows, scores, groupings, partials, model.rank)
+    plan = None if wild_obstacle(model) else ProductsPlan.of(rows, singles[0], model.rank)
+    sums, counts, leverages, summed = _sums(rows, scores, groupings, partials, model.rank, plan)
+    if plan and summed:
+        products = plan.finish(summed, sums[0], leverages[0].products, unit)
+        model = replace(model, parts=replace(model.parts, cluster_products=products))
     for name, count in zip(names, counts, strict=True):
         if count < 2:
             raise DataError(
@@ -133,10 +139,12 @@ def _sums(
     groupings: Sequence[Grouping],
     leverages: PartialLeverages,
     rank: int,
-) -> tuple[list[Floats], list[int], list[ClusterLeverages]]:
+    plan: ProductsPlan | None,
+) -> tuple[list[Floats], list[int], list[ClusterLeverages], Summed | None]:
     """Sum the scores by each grouping, in one pass.
 
-    For each column of clusters, also return their number and their leverages.
+    For each column of clusters, also return their number and their leverages; and last, the sums
+    of any `plan`.
     """
     n_ways = len(rows.design.roles.clusters)
     # Few clusters' cross-products are needed anyway, and give their leverages with less work.
@@ -151,16 +159,18 @@ def _sums(
             tuple(GroupSums.of(*way, block.ones[None]) for way in singles),
             tuple(products_within(block, weights, own) for own, _ in compress(singles, are_few)),
             leverages.sum_rows(block, weights, many) if many else (),
+            (plan.summarize(block, ways[0][0], found, has_products=are_few[0]),) if plan else (),
         )
 
     # A block's sums have a row for each cluster; with many clusters, that is one for each row.
     held = 0 if all(are_few) else len(leverages.exact)
     held += 2 * rank if max(map(len, groupings)) * rank > _SMALL_SUMS else 0
-    sums, sizes, products, row_sums = rows.reserve(held).reduce(summarize)
+    held += 3 * rank if plan and (plan.crossing or not are_few[0]) else 0
+    sums, sizes, products, row_sums, planned = rows.reserve(held).reduce(summarize)
     counts = [int(np.count_nonzero(own.total())) for own in sizes]
     of_few, of_many = map(leverages.from_products, products), map(leverages.from_sums, row_sums)
     found = [next(of_few if is_few else of_many) for is_few in are_few]
-    return [own.total() for own in sums], counts, found
+    return [own.total() for own in sums], counts, found, planned[0] if plan else None
 
 
 def score_sums(block: Block, scores: Scores, groups: Ints, n_groups: int) -> Floats:
@@ -310,6 +320,11 @@ def _untestable(
         advice = "Take borderline p-values as weak evidence."
         if has_jackknife:
             advice = "Add vcov='HC3' for the cluster jackknife, which holds up better."
+        if model.parts.cluster_products:
+            advice = (
+                "Use the wild cluster bootstrap, fit.test(..., bootstrap='wild'), or add "
+                "vcov='HC3' for the cluster jackknife. Both hold up better."
+            )
         alerts += warn(
             f"The errors of {listing(terms[place] for place in few)} rest on few clusters (in "
             f"effect, as few as {effective[few].min():.1f}), so they may be too small. {advice}",

@@ -1,18 +1,20 @@
 """What users see of a fit with coefficients."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import frame
-from betahat.base.errors import require_share, warn
+from betahat.base.errors import require_choice, require_share, warn
+from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
 from betahat.results.back_transform import Scale, require_scale
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
 from betahat.results.wald_tests import WaldTest, ratios_if_asked, wald_test
+from betahat.results.wild_tests import wild_bootstrap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +66,14 @@ class CoefficientFit(Fit):
         require_share("level", level)
         return frame(ratios_if_asked(self._model, self._model.tidy_columns(level), exponentiate))
 
-    def test(self, *hypotheses: str) -> WaldTest:
+    @checks_keywords
+    def test(
+        self,
+        *hypotheses: str,
+        bootstrap: Literal["wild"] | None = None,
+        replicates: int = 9999,
+        rng: int | np.random.Generator | None = 0,
+    ) -> WaldTest:
         """Test linear hypotheses about the coefficients, jointly, with the fit's own errors.
 
         Parameters
@@ -72,6 +81,13 @@ class CoefficientFit(Fit):
         *hypotheses : str
             Equations in the names of `terms`, such as ``"2*TV = radio + 1"`` or ``"a = b = c"``.
             With no right side it is zero. A factor's name alone sets all its columns to zero.
+        bootstrap : {"wild"}, optional
+            Take p-values and intervals from the restricted wild cluster bootstrap, with Webb's
+            weights, which holds up with few clusters. For `ols` with one column of clusters.
+        replicates : int
+            The bootstrap's number of draws.
+        rng : int or numpy.random.Generator
+            Their seed.
 
         Returns
         -------
@@ -86,7 +102,10 @@ class CoefficientFit(Fit):
         2
         """
         self._model.require("test", "wald")
-        return wald_test(self._model, hypotheses)
+        if bootstrap is None:
+            return wald_test(self._model, hypotheses)
+        require_choice("bootstrap", bootstrap, ("wild",))
+        return wald_test(self._model, hypotheses, wild_bootstrap(self._model, replicates, rng))
 
     def fixed_effects(self) -> "pl.DataFrame":
         """List the absorbed fixed effects: `factor`, `level` and `estimate`.

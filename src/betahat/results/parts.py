@@ -1,6 +1,6 @@
 """The optional parts of a model, and the refusal for a verb that needs one that is missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from betahat.results.random_effects import RandomEffects
 from betahat.results.smooths import Smooths
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.newton import Step
+from betahat.vcov.cluster_products import ClusterProducts
 from betahat.vcov.wald import Wald
 
 Part: TypeAlias = Literal[
@@ -117,3 +118,6 @@ class Parts:
     random: RandomEffects | None = None  # of the design's random terms
     smooths: Smooths | None = None
     reml: MarginalLikelihood | None = None
+    # For the wild bootstrap. Sums over a cluster's one row in a period are that row, so no file
+    # holds them.
+    cluster_products: ClusterProducts | None = field(default=None, metadata={"saved": False})

@@ -14,7 +14,9 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
 from betahat.results.linear_model import LinearModel
+from betahat.results.wild_tests import WildTests
 from betahat.vcov.wald import exponentiated, wald_columns
+from betahat.vcov.wild_bootstrap import WildBootstrap
 
 if TYPE_CHECKING:
     import polars as pl
@@ -28,7 +30,8 @@ class WaldTest(Displayed):
     ----------
     statistic, p_value : float
         F on `df` and `df_residual` degrees of freedom; chi-squared on `df` if that is infinite.
-        With G clusters it is Hotelling's F, on `df` and G − `df`.
+        With G clusters it is Hotelling's F, on `df` and G − `df`. Under a bootstrap, the
+        p-value comes from its draws.
     df : int
         The number of hypotheses that the others do not imply.
     estimate, std_error : numpy.ndarray
@@ -45,6 +48,7 @@ class WaldTest(Displayed):
     errors: str
     _model: LinearModel
     _each_df: Floats | float  # of the hypotheses' own tests
+    _wild: WildTests | None = None
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return a row for each `hypothesis`, with its own test and an interval at `level`.
@@ -53,6 +57,8 @@ class WaldTest(Displayed):
         makes them. Standard errors stay on the link's scale.
         """
         columns = wald_columns(self.estimate, self.std_error, self._each_df, level)
+        if self._wild:
+            columns |= self._wild.columns(level)
         return frame(
             {"hypothesis": self.hypotheses, **ratios_if_asked(self._model, columns, exponentiate)}
         )
@@ -65,16 +71,25 @@ class WaldTest(Displayed):
         notes = list(self._model.caveats)
         if implied := len(self.hypotheses) - self.df:
             notes.append(f"Left out {counted(implied, 'equation')} that the others imply.")
+        facts, test = [("Std. errors", self.errors)], f"{number(self.statistic)} on {df} df, p"
+        if self._wild:
+            own = self._wild.columns(0.95)
+            columns |= {"2.5%": own["conf_low"], "97.5%": own["conf_high"]}
+            facts.append(("Bootstrap", self._wild.description))
+            notes += self._wild.notes
+            test = f"{number(self.statistic)}, bootstrap p"
         return Summary(
             "Wald test",
-            [("Std. errors", self.errors)],
+            facts,
             [Grid({"hypothesis": self.hypotheses, **columns})],
-            [(name, f"{number(self.statistic)} on {df} df, p {p_text(self.p_value)}")],
+            [(name, f"{test} {p_text(self.p_value)}")],
             notes,
         )
 
 
-def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
+def wald_test(
+    fit: LinearModel, texts: Sequence[str], draws: WildBootstrap | None = None
+) -> WaldTest:
     """Test hypotheses given as text; see `CoefficientFit.test`."""
     groups = {
         item.name: [j for j in fit.places(item.columns) if not fit.aliased[j]] or item.columns
@@ -96,10 +111,15 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
     require_regular(fit, chi_squared, contrasts[kept])
     wald = fit.wald.for_test(contrasts[kept])
     statistic, p_value = wald.test(chi_squared, len(kept))
+    estimate = read.contrasts[:, used] @ fit.coef[used] - read.targets
+    std_error, wild = np.sqrt(fit.covariance.variances(contrasts)), None
+    if draws:
+        p_value = draws.p_value(contrasts[kept], estimate[kept])
+        wild = WildTests.of(fit, draws, contrasts, estimate, std_error)
     return WaldTest(
         tuple(read.texts),
-        read.contrasts[:, used] @ fit.coef[used] - read.targets,
-        np.sqrt(fit.covariance.variances(contrasts)),
+        estimate,
+        std_error,
         statistic,
         len(kept),
         wald.df_denominator(len(kept)),
@@ -107,6 +127,7 @@ def wald_test(fit: LinearModel, texts: Sequence[str]) -> WaldTest:
         wald.errors,
         fit,
         fit.wald.df_of(contrasts),
+        wild,
     )
 
 

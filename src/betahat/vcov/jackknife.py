@@ -45,7 +45,7 @@ def jackknife_shifts(
 
         def add_up(groups: Ints, n_groups: int) -> Floats:
             sums = level_sums(groups, n_groups, times(found.equations[0], block.counts), columns)
-            return np.hstack([sums, _products_by(groups, n_groups, columns * np.sqrt(weights))])
+            return np.hstack([sums, products_by(groups, n_groups, columns * np.sqrt(weights))])
 
         return sums_by(clusters, block, add_up), float(weights.sum())
 
@@ -91,7 +91,7 @@ def _without_each(shares: Floats, sums: Floats) -> Floats:
     return shifts
 
 
-def _products_by(groups: Ints, n_groups: int, columns: Floats) -> Floats:
+def products_by(groups: Ints, n_groups: int, columns: Floats) -> Floats:
     """Return each group's cross-products of (k, rows) columns, as (groups, k × k)."""
     products = np.zeros((n_groups, len(columns) ** 2))
     order, members = runs(groups)

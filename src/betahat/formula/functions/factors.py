@@ -37,8 +37,8 @@ from betahat.formula.functions.values import (
 from betahat.formula.nodes import Call
 from betahat.sources.batch import Column, Field, Labels
 
-_CONTRASTS = ("contr.treatment", "contr.sum")
-_CONTRAST = Parameter("sum or treatment", _CONTRASTS.__contains__, skippable=True)
+_CONTRASTS = ("contr.treatment", "contr.sum", "contr.poly")
+_CONTRAST = Parameter("sum, poly or treatment", _CONTRASTS.__contains__, skippable=True)
 _REF = Parameter(
     "a quoted label or a number", lambda value: isinstance(value, str | float | int), skippable=True
 )
@@ -93,8 +93,8 @@ def _factor_problem(call: Bound) -> str | None:
         return f"In {name}(), a level is listed twice."
     if labels and len(labels) != len(levels):
         return f"In {name}(), labels needs levels too, with one level for each label."
-    if call.settings["contr"] == "contr.sum" and call.settings["ref"] is not None:
-        return "Sum contrasts have no baseline. Leave out ref, or order the levels with levels=."
+    if call.settings["contr"] in ("contr.sum", "contr.poly") and call.settings["ref"] is not None:
+        return "These contrasts have no baseline. Leave out ref, or order the levels with levels=."
     return None
 
 

@@ -363,15 +363,11 @@ def _share(design: Encoding, item: Placed, other: Placed, means: _Means) -> Floa
             if index not in theirs:
                 values = np.ones((len(values), 1))
             elif not theirs[index]:
-                values = values[:, :-1] - values[:, -1:] if variable.sums_to_zero else values[:, 1:]
+                values = variable.level_effects(values[1:, 1:])
             if index not in own:
                 values = values.mean(axis=0, keepdims=True)
             elif not own[index]:
-                values = (
-                    (values - values.mean(axis=0))[:-1]
-                    if variable.sums_to_zero
-                    else values[1:] - values[0]
-                )
+                values = variable.contrast_coefficients(values)
         elif index not in own:
             values = means[index][None]
         parts[index] = values

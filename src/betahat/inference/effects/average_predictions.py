@@ -13,7 +13,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base import limits, tolerances
-from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import BetahatError, LimitError, counted, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
@@ -184,6 +184,18 @@ class Estimates:
         return np.where(np.isfinite(self.estimate), np.sqrt(variances), np.nan)
 
     @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `estimate`; NaN where there is no test."""
+        self.model.require("vcov", "wald")
+        gradients, lost = self.gradients, np.isnan(self.std_error)
+        if self.effects:
+            vcov = self.effects.covariances(gradients)
+        else:
+            vcov = gradients @ (self.model.wald.compact @ gradients.T)
+        vcov[lost] = vcov[:, lost] = np.nan
+        return vcov
+
+    @property
     def df(self) -> Floats | float:
         """The degrees of freedom of their t statistics; see `df_of`."""
         df = df_of(self.model, self.gradients)
@@ -210,11 +222,17 @@ class Estimates:
         gradients = self.gradients * slopes[:, None]
         return Estimates(self.model, link, values, gradients, zeros, zeros, self.effects)
 
-    @np.errstate(invalid="ignore")
-    def differences(self, left: Ints, right: Ints) -> "Estimates":
-        """Subtract the estimates at the places `right` from those at `left`."""
-        names = ("values", "gradients", "non_estimability", "separation")
-        return replace(self, **{n: getattr(self, n)[left] - getattr(self, n)[right] for n in names})
+    def combined(self, weights: Any) -> "Estimates":
+        """Take a weighted sum for each row of a sparse array, whose zeros hide any NaN."""
+        # The units of the weights must not decide what is estimable.
+        sizes = np.maximum(abs(weights).max(axis=1).toarray().ravel(), np.finfo(float).tiny)
+        return replace(
+            self,
+            values=weights @ self.values,
+            gradients=weights @ self.gradients,
+            non_estimability=weights @ self.non_estimability / sizes,
+            separation=weights @ self.separation / sizes,
+        )
 
     def notes(self, noun: str) -> list[str]:
         """Say why any estimate or standard error is missing."""

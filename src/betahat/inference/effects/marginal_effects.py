@@ -18,8 +18,9 @@ from betahat.base.errors import BetahatError, listing, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.design import Unseen
-from betahat.families.links import IDENTITY
+from betahat.families.links import IDENTITY, LOG
 from betahat.inference.effects.average_predictions import (
+    Estimates,
     average_by,
     averaged_model,
     averaging_facts,
@@ -33,6 +34,8 @@ from betahat.inference.effects.average_predictions import (
     with_groups,
 )
 from betahat.inference.effects.changes import change_sums, plan_changes
+from betahat.inference.effects.contrast_weights import Weights, read_weights
+from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of
 from betahat.inference.term_groups import inputs_of
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
@@ -66,10 +69,33 @@ class MarginalEffects(Displayed):
     @cached_property
     def vcov(self) -> Floats:
         """The covariance matrix of `estimate`."""
-        gradients, lost = self._gradients, np.isnan(self.std_error)
-        vcov: Floats = gradients @ (self._model.wald.compact @ gradients.T)
-        vcov[lost] = vcov[:, lost] = np.nan
-        return vcov
+        return self._estimates.vcov
+
+    @checks_keywords
+    def contrast(
+        self, weights: Weights, *, across: str | Sequence[str] | None = None, adjust: str = "none"
+    ) -> Contrasts:
+        """Estimate and test weighted sums of the effects; of ratios, on the log scale.
+
+        The arguments are those of `Means.contrast`. By default the weights run across the groups
+        of `by`, or if there are none, across the effects.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("Sales ~ Price * US", "example:carseats")
+        >>> effects = bh.marginal_effects(fit, "example:carseats", by="US")
+        >>> effects.contrast("pairwise").tidy()["contrast"][0]
+        'slope; No - Yes'
+        """
+        require_choice("adjust", adjust, ADJUSTMENTS)
+        labels = with_groups(self.groups, self._names)
+        by = list(labels)[: len(self.groups)]
+        found = read_weights(weights, labels, across, by or ["term", "contrast"])
+        compared = self._estimates.on_scale(LOG if self.scale == "ratio" else IDENTITY)
+        facts = (*self._facts, ("Std. errors", self.errors))
+        title = "Contrasts", "average marginal effects"
+        return contrasts_of(compared, found.with_one_name("contrast"), title, facts, adjust, by)
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a row for each effect, with intervals at `level`.
@@ -96,9 +122,20 @@ class MarginalEffects(Displayed):
             tests = exponentiated(logs) | {"estimate": estimate, "std_error": error}
         else:
             tests = wald_columns(estimate, error, self.test_df, level)
-        names = {"term": list(self.terms), "contrast": list(self.contrasts)}
+        return with_groups(self.groups, self._names | with_errors_if_any(self._model, tests))
+
+    @property
+    def _names(self) -> dict[str, list[Any]]:
         classes = {"class": list(self.classes)} if self.classes else {}
-        return with_groups(self.groups, classes | names | with_errors_if_any(self._model, tests))
+        return classes | {"term": list(self.terms), "contrast": list(self.contrasts)}
+
+    @property
+    def _estimates(self) -> Estimates:
+        # An effect that separation leaves without an error passes none on.
+        is_separated = np.isnan(self.std_error) & self._model.is_separated
+        gradients = np.where(is_separated[:, None], np.nan, self._gradients)
+        zeros = np.zeros(len(gradients))
+        return Estimates(self._model, IDENTITY, self.estimate, gradients, zeros, zeros)
 
 
 @checks_keywords

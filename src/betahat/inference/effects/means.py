@@ -12,7 +12,7 @@ from betahat.base.errors import BetahatError, counted, listing, require_choice, 
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Unseen
-from betahat.families.links import IDENTITY
+from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
     Estimates,
@@ -25,6 +25,8 @@ from betahat.inference.effects.average_predictions import (
     with_errors_if_any,
     with_groups,
 )
+from betahat.inference.effects.contrast_weights import RATIO_LINKS, Weights, read_weights
+from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of, geometric
 from betahat.inference.effects.grid_averages import (
     balanced_means,
     balanced_over_effects,
@@ -32,7 +34,7 @@ from betahat.inference.effects.grid_averages import (
     require_few_means,
 )
 from betahat.inference.effects.level_shares import AS_IN_ROWS
-from betahat.inference.effects.pairs import MeanLabels, Pairs, compare_pairs, geometric
+from betahat.inference.effects.pairs import MeanLabels, pairs_of
 from betahat.inference.effects.reference_grid import (
     Axis,
     Points,
@@ -75,6 +77,11 @@ class Means(Displayed):
         """The standard errors of `estimate`, by the delta method."""
         return self._estimates.on_scale(IDENTITY).std_error
 
+    @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `estimate`."""
+        return self._estimates.on_scale(IDENTITY).vcov
+
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return a row for each mean, with intervals at `level` made on the link's scale.
 
@@ -90,7 +97,7 @@ class Means(Displayed):
         *,
         control: Label | Sequence[Label] | None = None,
         scale: str = "link",
-    ) -> Pairs:
+    ) -> Contrasts:
         """Compare the means two at a time, within each group of `by` and each class.
 
         Parameters
@@ -106,9 +113,63 @@ class Means(Displayed):
 
         Returns
         -------
-        Pairs
+        Contrasts
         """
-        return compare_pairs(self._estimates, self._labels, self._facts, adjust, control, scale)
+        require_choice("adjust", adjust, ("tukey", "holm", "bonferroni", "none"))
+        if control is not None and adjust == "tukey":
+            adjust = "sidak"  # the studentized range describes all pairs, not those with one level
+        compared, labels = self._on_scale(scale), self._labels
+        title, by = ("Pairs", "adjusted means"), list(labels.by)
+        return contrasts_of(compared, pairs_of(labels, control), title, self._facts, adjust, by)
+
+    @checks_keywords
+    def contrast(
+        self,
+        weights: Weights,
+        *,
+        across: str | Sequence[str] | None = None,
+        adjust: str = "none",
+        scale: str = "link",
+    ) -> Contrasts:
+        """Estimate and test weighted sums of the means, within each group of `by` and each class.
+
+        Parameters
+        ----------
+        weights : {"poly", "pairwise"} or dict
+            "poly" gives the linear, quadratic and higher trends over equally spaced levels. A dict
+            has each contrast's name and weights: a list in the order of `tidy`, for one group or
+            for the whole table, or a dict by level, in which levels left out count for nothing.
+        across : str or list of str, optional
+            The columns of `tidy` that the weights run over; by default, the factors.
+        adjust : {"none", "holm", "bonferroni", "sidak"}
+            How p-values and intervals allow for the number of contrasts in a group.
+        scale : {"link", "difference", "ratio"}
+            As for `pairs`.
+
+        Returns
+        -------
+        Contrasts
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("Sales ~ ShelveLoc + Price", "example:carseats")
+        >>> shelves = bh.means(fit, "example:carseats", "ShelveLoc")
+        >>> shelves.contrast({"others against Bad": [-1, 0.5, 0.5]}).estimate.round(1).tolist()
+        [3.4]
+        """
+        require_choice("adjust", adjust, ADJUSTMENTS)
+        compared, labels = self._on_scale(scale), self._labels
+        columns = with_groups(labels.factors | labels.by, labels.classes)
+        found = read_weights(weights, columns, across, list(columns)[: len(labels.factors)])
+        totals, sizes = found.weights.sum(axis=1), abs(found.weights).sum(axis=1)
+        if compared.link in RATIO_LINKS and (abs(totals) > 1e-6 * sizes).any():
+            raise BetahatError(
+                f"On the {compared.link.name} scale, only weights that add up to zero give a "
+                "ratio. Correct them, or combine the means themselves with scale='difference'."
+            )
+        title = "Contrasts", "adjusted means"
+        return contrasts_of(compared, found, title, self._facts, adjust, list(labels.by))
 
     def summary(self) -> Summary:
         """Describe the means as `print` shows them."""
@@ -116,6 +177,11 @@ class Means(Displayed):
         facts = [("Mean of", self.outcome), *self._facts]
         grid = estimates_grid(self._columns(0.95))
         return Summary(f"Adjusted means: {model.formula}", facts, [grid], (), self.notes)
+
+    def _on_scale(self, scale: str) -> Estimates:
+        links = {"link": self._estimates.link, "difference": IDENTITY, "ratio": LOG}
+        require_choice("scale", scale, links)
+        return self._estimates.on_scale(links[scale])
 
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, labels = self._estimates, self._labels
@@ -165,7 +231,7 @@ def means(
     Returns
     -------
     Means
-        With `tidy` and `pairs`. A mean that the data does not determine is NaN.
+        With `tidy`, `pairs` and `contrast`. A mean that the data does not determine is NaN.
 
     Examples
     --------

@@ -65,8 +65,8 @@ def fixed_scales(design: Encoding, unpenalized: Sequence[str], standardize: bool
     for item in design.layout.terms:
         if standardize and all(item.n_levels) and all(item.term.full):
             scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
-        elif not standardize and item.n_summed == (2,):  # levels at 1 and -1 differ by twice it
-            scales[item.columns.start] = 2.0
+        elif not standardize and item.n_summed == (2,):  # charge for the gap between the levels
+            scales[item.columns.start] = np.ptp(item.variables[0].level_effects(np.ones(1)))
     for item in named_terms(design, unpenalized):
         scales[item.columns.start : item.columns.stop] = 0.0
     return scales
