@@ -163,6 +163,11 @@ def test_a_report_shows_the_first_stage_and_what_the_estimate_assumes():
     assert "First stage" in page and "no other way" in page and "an association" not in page
 
 
+def test_the_wild_bootstrap_is_refused():
+    with pytest.raises(bh.BetahatError, match="ols"):
+        bh.iv("y ~ w | x ~ z1", made(), cluster="firm").test("x", bootstrap="wild")
+
+
 def test_only_fitting_needs_the_instruments(tmp_path):
     data = made().with_columns(z1=pl.when(pl.col("p") > 0.6).then("z1"))
     fit = bh.fit("y ~ . - x2 - z2 - z3 - firm - p - k | x ~ z1 + I(2 * z1)", data)

@@ -147,6 +147,8 @@ def _has_plain_sandwich(model: LinearModel, rows: Rows) -> bool:
     Scores add up to zero in a level, so clusters that hold whole levels show none of their error.
     """
     clusters = model.design.roles.clusters
+    if model.design.instruments:  # whose scores are those of the projected columns
+        return False
     if len(clusters) > 1 or model.options.get("vcov") in ("HAC", "HC3"):
         return False
     return not (clusters and any(nested_effects(rows, clusterings(rows)[0])))

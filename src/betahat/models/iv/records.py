@@ -124,8 +124,8 @@ def _described(name: str, test: Test) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _AndersonRubinTest(WaldTest):
-    """A test of the coefficient that has weak instruments."""
+class AndersonRubinTest(WaldTest):
+    """A test of the coefficient that has weak instruments; see `InstrumentalFit.test`."""
 
     _left_less_right: AndersonRubin
 
@@ -161,7 +161,7 @@ class InstrumentalFit(CoefficientFit):
         found = replace(
             found, statistic=statistic, p_value=p_value, df=own.df, df_residual=own.df_denominator
         )
-        return _AndersonRubinTest(**vars(found), _left_less_right=own)
+        return AndersonRubinTest(**vars(found), _left_less_right=own)
 
     def first_stage(self) -> "pl.DataFrame":
         """Test the instruments, under the fit's errors, with a row for each endogenous column.
