@@ -1,0 +1,1 @@
+"""Exact quantile regression, on any number of rows."""

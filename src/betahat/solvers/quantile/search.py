@@ -1,0 +1,166 @@
+"""Find the plane of least pinball loss, holding only some of the rows.
+
+A pass sums the loss's exact gradient at a plane. It keeps every row near the plane, and a sample of
+the others that thins with distance. The simplex method then minimises the loss that has this
+gradient and these rows' kinks. Once a step passes no row that was left out, it is the solution.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base import limits, tolerances, tuning
+from betahat.base.arrays import Floats
+from betahat.base.errors import ConvergenceError
+from betahat.design import Block
+from betahat.design.rows import Reduce
+from betahat.solvers.quantile.problem import Held, Plane, Problem
+from betahat.solvers.quantile.simplex import Vertex, best_vertex
+
+_THINNING = 4.0  # each band holds this many times the rows of the last, at a rate as much lower
+_BANDS = 18
+
+
+class Optimum(NamedTuple):
+    """A solution, with the rows near it."""
+
+    held: Held
+    vertex: Vertex
+    plane: Plane  # that of the jittered responses
+    is_complete: bool  # all the rows are held
+
+
+class _Probe(NamedTuple):
+    """What a pass is to look at."""
+
+    tau: float
+    plane: Plane
+    above: Floats  # the distances at which each band ends
+    below: Floats
+
+
+class _Look(NamedTuple):
+    """What a pass saw."""
+
+    loss: float
+    pull: Floats
+    held: list[Held]
+    residuals: list[Floats]  # as the pass rounded them, so that their signs are those in `pull`
+
+
+@dataclass
+class _Search:
+    """The progress of one quantile."""
+
+    tau: float
+    plane: Plane
+    held: Held
+    near: int  # how many rows to hold on each side before thinning
+    loss: float = np.inf
+    best: Plane | None = None
+    optimum: Optimum | None = None
+
+
+def optima(
+    problem: Problem, reduce: Reduce, taus: Sequence[float]
+) -> tuple[Problem, list[Optimum]]:
+    """Solve for each quantile. They share every pass."""
+    near = max(tuning.QUANTILE_NEAR_ROWS, tuning.QUANTILE_NEAR_ROWS_A_COLUMN * problem.width)
+    rate = tuning.QUANTILE_START_MULTIPLE * near / problem.n_rows
+    rate = 1.0 if rate > 0.5 else rate
+    problem, held = problem.scaled_to(Held.joined(reduce(partial(_sample, problem, rate))))
+    plane, searches = Plane(*np.zeros((2, problem.width))), []
+    for tau in taus:
+        for _ in range(1 + (rate == 1)):  # a second run sheds the rounding of a distant start
+            residuals = plane.residuals(held, held.x.dot)
+            if vertex := _solve(problem, held, residuals, tau):
+                plane = problem.moved(plane, vertex.step)
+        optimum = Optimum(held, vertex, plane, True) if vertex and rate == 1 else None
+        searches.append(_Search(tau, plane, held, near, optimum=optimum))
+    for _ in range(limits.QUANTILE_PASSES):
+        if not (active := [search for search in searches if not search.optimum]):
+            return problem, [search.optimum for search in searches if search.optimum]
+        probes = list(map(_probe, active))
+        looks = reduce(partial(_look, problem, probes))
+        for search, probe, look in zip(active, probes, looks, strict=True):
+            _advance(problem, search, probe, look)
+    raise ConvergenceError(
+        f"The quantile fit did not settle in {limits.QUANTILE_PASSES} passes. Use fewer terms, or "
+        "merge rare levels with lump=."
+    )
+
+
+def _solve(
+    problem: Problem, held: Held, residuals: Floats, tau: float, pull: Floats | None = None
+) -> Vertex | None:
+    x = problem.whiten.T @ held.x.T / held.lengths
+    weights = held.weights * held.stands_for * held.lengths
+    whitened = None if pull is None else pull @ problem.whiten
+    return best_vertex(x, residuals / held.lengths, weights, tau, whitened)
+
+
+def _advance(problem: Problem, search: _Search, probe: _Probe, look: _Look) -> None:
+    """Step to the minimum that a pass suggests. If it misled, go back and hold more rows."""
+    search.held = held = Held.joined(look.held)
+    if search.best and look.loss > search.loss * (1 + tolerances.QUANTILE_LOSS_ROUNDING):
+        search.plane, search.best, search.near = search.best, None, 2 * search.near
+        return
+    search.loss, search.best = look.loss, search.plane
+    vertex = _solve(problem, held, np.concatenate(look.residuals), search.tau, look.pull)
+    if vertex is None:
+        search.near *= 2
+        return
+    search.plane = problem.moved(search.plane, vertex.step)
+    # No row's distance changes by more than the step's length.
+    if np.linalg.norm(vertex.step) < min(probe.above[0], probe.below[0]):
+        search.optimum = Optimum(held, vertex, search.plane, len(held.y) == problem.n_rows)
+
+
+def _probe(search: _Search) -> _Probe:
+    """Judge from the rows last held where the bands around the new plane end."""
+    held = search.held
+    distances = search.plane.residuals(held, held.x.dot) / held.lengths
+    order = distances.argsort()
+    distances, counts = distances[order], held.stands_for[order]
+    zero, sizes = distances.searchsorted(0.0), search.near * _THINNING ** np.arange(_BANDS - 1)
+
+    def ends(outwards: Floats, counts: Floats) -> Floats:
+        places = np.append(counts.cumsum().searchsorted(sizes), len(counts))
+        return np.append(outwards, np.inf)[places]
+
+    above = ends(distances[zero:], counts[zero:])
+    below = ends(-distances[:zero][::-1], counts[:zero][::-1])
+    return _Probe(search.tau, search.plane, above, below)
+
+
+def _sample(problem: Problem, rate: float, block: Block) -> list[Held]:
+    seen = problem.see(block)
+    chances = np.minimum(rate * problem.importance(seen), 1.0)
+    chosen = np.flatnonzero(seen.draws < chances)
+    return [seen.hold(chosen, chances[chosen])]
+
+
+def _look(problem: Problem, probes: Sequence[_Probe], block: Block) -> tuple[_Look, ...]:
+    seen = problem.see(block)
+    importance = problem.importance(seen)
+    # The farthest band in which each row would be kept.
+    reach = (np.log(importance / seen.draws) / np.log(_THINNING)).astype(np.intp)
+    planes = Plane._make(map(np.array, zip(*(probe.plane for probe in probes), strict=True)))
+    residuals = planes.residuals(seen, block.dot)
+    slopes = np.array([[probe.tau] for probe in probes]) - (residuals < 0)
+    slopes *= seen.weights
+    looks = []
+    for probe, own, slope, pull in zip(probes, residuals, slopes, block.tdot(slopes), strict=True):
+        distances = own / seen.lengths
+        kept = np.flatnonzero(
+            (distances <= probe.above.take(reach, mode="clip"))
+            & (distances >= (-probe.below).take(reach, mode="clip"))
+        )
+        near = distances[kept]
+        bands = np.maximum(probe.above.searchsorted(near), probe.below.searchsorted(-near))
+        held = seen.hold(kept, np.minimum(importance[kept] / _THINNING**bands, 1.0))
+        looks.append(_Look(float(own @ slope), pull, [held], [own[kept]]))
+    return tuple(looks)

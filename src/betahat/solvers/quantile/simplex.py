@@ -1,0 +1,89 @@
+"""The simplex method for the pinball loss of rows in memory, with Barrodale and Roberts' long steps.
+
+A vertex is a plane through as many rows as it has coefficients. A step releases one of them, and
+moves past other rows for as long as the loss falls. The row at which it stops takes the place.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base import limits, tolerances, tuning
+from betahat.base.arrays import Bools, Floats, Ints
+
+
+class Vertex(NamedTuple):
+    """A plane of least loss."""
+
+    step: Floats  # from the plane whose residuals were given
+    through: Ints  # the rows that it passes through
+    loose: Bools  # those of them that can be released at no cost
+    sides: Floats  # 1 for each row that counts as above it, and -1 below
+
+
+def best_vertex(
+    x: Floats, residuals: Floats, weights: Floats, tau: float, pull: Floats | None = None
+) -> Vertex | None:
+    """Minimise the loss; None if it has no minimum, as may happen to a sample with a `pull`.
+
+    `x` is (columns, rows), with uncorrelated columns and rows of unit length. `pull` is minus the
+    gradient at the start, if it is that of more rows than these.
+    """
+    width = len(x)
+    residuals, sides = residuals.copy(), np.where(residuals < 0, -1.0, 1.0)
+    pull = x @ (weights * (tau - (sides < 0))) if pull is None else pull.copy()
+    # The axes stand in for rows, as -1, until each is released.
+    through, corner, edges = np.full(width, -1), np.eye(width), np.eye(width)
+    step, rounding = np.zeros(width), tolerances.QUANTILE_SUM_ROUNDING * weights.sum()
+    for count in range(1, limits.QUANTILE_PIVOTS_A_COLUMN * (width + 1)):
+        own, lengths = np.where(through < 0, 0.0, weights[through]), np.linalg.norm(edges, axis=0)
+        duals = -pull @ edges
+        rising, falling = own * tau - duals, duals - own * (tau - 1)
+        slopes = np.minimum(rising, falling) / lengths
+        flat = rounding * min(tau, 1 - tau) + tolerances.QUANTILE_FLAT * own / lengths
+        wanted = (through < 0) if through.min(initial=0) < 0 else slopes < -flat
+        if not wanted.any():
+            sides[through] = np.where(rising < falling, 1.0, -1.0)
+            return Vertex(step, through, slopes <= flat, sides)
+        j = int(np.where(wanted, slopes, np.inf).argmin())
+        side = 1.0 if rising[j] < falling[j] else -1.0
+        direction = edges[:, j] * (-side / lengths[j])
+        moves = direction @ x
+        passed = _rows_passed(residuals, moves, sides, weights, -slopes[j] - flat[j])
+        if passed is None:
+            return None
+        row = passed[-1]
+        distance = max(residuals[row] / moves[row], 0.0)
+        step += distance * direction
+        residuals -= distance * moves
+        pull -= x[:, passed] @ (weights[passed] * sides[passed])
+        sides[passed] *= -1
+        pull -= x[:, row] * (weights[row] * (tau - (sides[row] < 0)))
+        if through[j] >= 0:
+            pull += corner[j] * (own[j] * (tau - (side < 0)))
+            sides[through[j]] = side
+        through[j], corner[j], sides[row], residuals[row] = row, x[:, row], 0.0, 0.0
+        shares = corner[j] @ edges
+        edge = edges[:, j] / shares[j]
+        edges -= np.outer(edge, shares)
+        edges[:, j] = edge
+        if count % (width + 1) == 0 or abs(shares[j]) < 1e-3 * lengths[j]:  # rounding builds up
+            edges = np.linalg.inv(corner)
+    return None
+
+
+def _rows_passed(
+    residuals: Floats, moves: Floats, sides: Floats, weights: Floats, descent: float
+) -> Ints | None:
+    """List the rows that a moving plane meets, up to the one that uses up its rate of `descent`."""
+    ahead = np.flatnonzero(moves * sides > tolerances.QUANTILE_PARALLEL)
+    times, most = residuals[ahead] / moves[ahead], tuning.QUANTILE_SORTED_ROWS
+    while True:
+        first = np.argpartition(times, most)[:most] if most < len(ahead) else np.arange(len(ahead))
+        met = ahead[first[times[first].argsort()]]
+        last = np.cumsum(weights[met] * np.abs(moves[met])).searchsorted(descent)
+        if last < len(met):
+            return met[: last + 1]
+        if most >= len(ahead):
+            return None
+        most *= 16
