@@ -48,6 +48,7 @@ from .models.ordinal import ordinal as ordinal
 from .models.penalized.penalized import elastic_net as elastic_net
 from .models.penalized.penalized import lasso as lasso
 from .models.penalized.penalized import ridge as ridge
+from .models.quantile.quantile import quantile as quantile
 from .models.robust import robust as robust
 from .models.specs import fit as fit
 from .models.specs import spec as spec

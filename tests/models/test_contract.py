@@ -213,7 +213,8 @@ def test_a_model_with_no_predictors_predicts_a_constant(model):
     if classifies(model):
         assert_allclose(values[0], [(data["target"] == label).mean() for label in fit.classes])
     else:
-        assert values[0, 0] == pytest.approx(data["target"].mean(), rel=0.02)
+        centre = data["target"].median() if model == "quantile" else data["target"].mean()
+        assert values[0, 0] == pytest.approx(centre, rel=0.02)
 
 
 @pytest.mark.parametrize(

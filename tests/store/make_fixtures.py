@@ -50,6 +50,7 @@ CASES = {
     "ols_imputed": ("y ~ x + g + cut(z, c(1, 2, 3))", "ols", {"impute": True, "lump": 11}),
     "iv": ("y ~ x | g | z ~ n + flag", "iv", {"vcov": "HC1"}),  # whose instruments are weak
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
+    "quantile": ("y ~ x + g", "quantile", {"tau": 0.4, "weights": "z"}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),
     "logit_separated": ("rare ~ x + g", "logit", {}),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError
 from betahat.families.families import Gaussian, Poisson
 from betahat.families.family import Family
 from betahat.families.links import IDENTITY
@@ -24,13 +25,21 @@ _PROBE = np.array([0.2, 0.7]), np.array([0.5, 0.1])
 
 
 class UnitDeviance(NamedTuple):
-    """A measure of loss: a family's unit deviance, or for classes −2 log(probability)."""
+    """A measure of loss: a family's unit deviance, a pinball loss, or −2 log(probability)."""
 
-    family: Family | None = None  # None for classes
+    family: Family | None = None  # None for classes, and for a quantile
+    tau: float | None = None
 
     @property
-    def name(self) -> str:
-        """What a summary calls it."""
+    def metric(self) -> str:
+        """The name of its mean among the metrics."""
+        return "pinball" if self.tau else "deviance"
+
+    @property
+    def name(self) -> str | None:
+        """Which deviance a summary says it is."""
+        if self.tau:
+            return None
         if self.family is None:
             return "of the classes' probabilities"
         parameter = self.family.parameter
@@ -39,12 +48,14 @@ class UnitDeviance(NamedTuple):
     def is_same(self, other: "UnitDeviance") -> bool:
         """Whether both give every row the same loss, as Poisson's and quasi-Poisson's do."""
         if self.family is None or other.family is None:
-            return self.family is other.family
+            return self == other
         return np.allclose(self.family.half_deviance(*_PROBE), other.family.half_deviance(*_PROBE))
 
     @np.errstate(all="ignore")
     def of_numbers(self, y: Floats, mean: Floats) -> Floats:
         """Return each row's deviance; infinite where the family rules out its response or mean."""
+        if self.tau:
+            return np.asarray((y - mean) * (self.tau - (y < mean)))
         family = self.family
         assert family is not None
         possible = family.responses[1](y) & (family.means[0] <= mean) & (mean <= family.means[1])
@@ -54,6 +65,8 @@ class UnitDeviance(NamedTuple):
 
 def own_deviance(model: Model) -> UnitDeviance | None:
     """Return a fit's deviance, if the user chose how its response is distributed."""
+    if model.tau:
+        return UnitDeviance(tau=model.tau)
     if not has_link(spec_of(model)):
         return None
     if has_classes(model):
@@ -78,6 +91,16 @@ class CommonDeviance(NamedTuple):
     @classmethod
     def of(cls, specs: Sequence[Spec], n_classes: int) -> "CommonDeviance":
         """Take the deviance of the first model that has a choice of distribution."""
+        taus = {tau(spec.options) for spec in specs if (tau := registry.entry(spec.model).tau)}
+        if len(taus) > 1:
+            raise BetahatError(
+                "The models predict different quantiles, so their errors cannot be compared. Give "
+                "them one tau."
+            )
+        if taus and not n_classes:
+            # A median competes with means on their terms. Any other quantile has its own aim.
+            is_default = taus != {0.5} or all(registry.entry(spec.model).tau for spec in specs)
+            return cls(UnitDeviance(tau=taus.pop()), is_shown=True, is_default=is_default)
         plain = UnitDeviance(None if n_classes else Gaussian(IDENTITY))
         chosen = [
             plain if n_classes else _comparable_deviance(spec) for spec in filter(has_link, specs)

@@ -59,6 +59,7 @@ class RegressionSums(NamedTuple):
 
     errors: RegressionMetrics
     deviance: float | None
+    pinball: float | None = None
 
     @property
     def total_weight(self) -> float:
@@ -128,7 +129,8 @@ def sum_metrics(
     y, trials, weights = observed.y, observed.trials, observed.row_weights
     if len(values) == 1:
         summed = total(deviance.of_numbers(y, values[0]), weights.total) if deviance else None
-        return RegressionSums(RegressionMetrics.of(y, values[0], weights), summed)
+        losses_of = {"deviance": None} | ({deviance.metric: summed} if deviance else {})
+        return RegressionSums(RegressionMetrics.of(y, values[0], weights), **losses_of)
     saturated_loss = 0.0
     if trials is not None:
         # Split each row in two, for its failures and for its successes.
@@ -157,6 +159,8 @@ def metrics_of(sums: MetricSums, auc: float | None = None) -> dict[str, float]:
     """Return the metrics by name. Give `auc` if it is known, to save sorting the scores."""
     if isinstance(sums, RegressionSums):
         found = {name: getattr(sums.errors, name) for name in metric_names(for_classes=False)}
+        if sums.pinball is not None:
+            found["pinball"] = sums.pinball / sums.total_weight
     else:
         found = {
             "error_rate": Confusion(sums.matrix, ()).error_rate,

@@ -41,6 +41,8 @@ JACKKNIFE_PRODUCTS = 50_000_000  # clusters times coefficients squared
 
 ABSORB_STEPS = 100_000
 ROBUST_STEPS = 2_000
+QUANTILE_PASSES = 60
+QUANTILE_PIVOTS_A_COLUMN = 1_000
 ACTIVE_SET_ROUNDS = 20_000
 DESCENT_STEPS = 10_000
 DESCENT_RISES = 100
@@ -92,3 +94,8 @@ EFFECTS_A_LEVEL = 30  # whose covariance has 465 parameters
 CROSSED_RANDOM_EFFECTS = 10_000  # outside the largest factor and those that it is nested in
 RESTARTED_EFFECTS = 1_000  # up to which the search tries other starts, however many rows there are
 RANDOM_TIMES_FIXED_EFFECTS = 1_000_000_000
+
+# --- Quantile regression --------------------------------------------------------------------------
+
+QUANTILES = 100  # in one fit
+QUANTILE_TAIL = 1e-6  # the least distance of tau from 0 and from 1

@@ -117,6 +117,19 @@ ROBUST_STEP_WHEN_SMALL = 1e-13
 # In an exact fit, a row this many times the rounding of a typical one is still on the surface.
 ROBUST_ON_SURFACE = 1_000
 
+# --- Quantile regression --------------------------------------------------------------------------
+
+# As shares of a response's size: the jitter that breaks ties, and a residual that counts as zero.
+QUANTILE_JITTER = 1e-12
+QUANTILE_ON_FIT = 1e-9
+# A slope of the loss under this share of a row's own is flat, so that the solution is not unique.
+QUANTILE_FLAT = 1e-9
+# A plane that turns towards a row at under this rate never meets it.
+QUANTILE_PARALLEL = 1e-11
+# The relative rounding in the loss's gradient, and in the loss.
+QUANTILE_SUM_ROUNDING = 1e-14
+QUANTILE_LOSS_ROUNDING = 1e-11
+
 # --- Fixed effects --------------------------------------------------------------------------------
 
 # The residual that is left, as a share of a column's length.

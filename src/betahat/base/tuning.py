@@ -152,6 +152,15 @@ ROBUST_BRACKET_CELLS = 1 << 15
 # The steps from which the next is extrapolated.
 ROBUST_REMEMBERED_STEPS = 6
 
+# --- Quantile regression --------------------------------------------------------------------------
+
+# A pass keeps this many rows on each side of a plane, and a thinning sample of the rest.
+QUANTILE_NEAR_ROWS = 1_000
+QUANTILE_NEAR_ROWS_A_COLUMN = 50  # at least
+QUANTILE_START_MULTIPLE = 10  # of those, the size of the sample that gives the start
+# A step of the simplex method first sorts only this many of the rows in its way.
+QUANTILE_SORTED_ROWS = 128
+
 # --- Fixed effects --------------------------------------------------------------------------------
 
 # Conjugate gradients get this many steps, and those that a factorisation would cost, before the

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias, get_args, is_typeddict
 from typer import Argument, Option
 
 from betahat.base.options import declared
-from betahat.cli.values import read_order, read_penalty, read_priors
+from betahat.cli.values import read_numbers, read_order, read_priors
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -107,7 +107,8 @@ class FamilyFlags:
         if self.order is not None:
             options["order"] = read_order(self.order)
         if self.penalty is not None:
-            options["penalty"] = read_penalty(self.penalty)
+            several = "or several to choose from, as '1,0.1,0.01'"
+            options["penalty"] = read_numbers("--penalty", self.penalty, several)
         return options
 
     def resolve(self, model: str, called_for: str | None) -> str:
@@ -128,6 +129,7 @@ class ModelFlags:
     step_size: Annotated[float | None, _flag("SIZE", "logit: plain gradient descent.")] = None
     baseline: Annotated[str | None, _flag("LABEL", "multinomial: the reference class.")] = None
     psi: Annotated[str | None, _flag("NAME", "robust: huber or bisquare.")] = None
+    tau: Annotated[str | None, _flag("P[,P...]", "quantile: one, or several; 0.5.")] = None
     priors: Annotated[str | None, _flag("A=P,B=P", "lda, qda, naive_bayes: class shares.")] = None
     shrinkage: Annotated[float | None, _flag("SHARE", "lda, qda: towards the diagonal.")] = None
     k: Annotated[int | None, _flag("COUNT", "knn, knn_regression: neighbours.", "--k", "-k")] = None
@@ -140,6 +142,8 @@ class ModelFlags:
     def options(self) -> dict[str, Any]:
         """Return the keywords that were given."""
         options = _with_folds(given(self))
+        if self.tau is not None:
+            options["tau"] = read_numbers("--tau", self.tau, "or several, as '0.1,0.5,0.9'")
         if self.priors is not None:
             options["priors"] = read_priors(self.priors)
         return options

@@ -36,15 +36,13 @@ def read_order(text: str) -> list[str]:
         ) from None
 
 
-def read_penalty(text: str) -> float | list[float]:
-    """Read `0.1`, or `1,0.1,0.01` to choose from."""
+def read_numbers(flag: str, text: str, several: str) -> float | list[float]:
+    """Read `0.1`, or `1,0.1,0.01`. A refusal says what `several` are for."""
     try:
-        penalties = [float(piece) for piece in text.split(",")]
+        numbers = [float(piece) for piece in text.split(",")]
     except ValueError:
-        raise bh.BetahatError(
-            f"--penalty takes a number, or several to choose from, as '1,0.1,0.01', not {text!r}."
-        ) from None
-    return penalties if len(penalties) > 1 else penalties[0]
+        raise bh.BetahatError(f"{flag} takes a number, {several}, not {text!r}.") from None
+    return numbers if len(numbers) > 1 else numbers[0]
 
 
 def model_list(text: str) -> "list[str | Spec]":

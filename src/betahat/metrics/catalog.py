@@ -22,6 +22,7 @@ METRICS = {
     "log_loss": Metric("Log loss", "Log loss", for_classes=True),
     "brier_score": Metric("Brier score", "Brier score", for_classes=True),
     "deviance": Metric("Mean deviance", "Mean deviance", for_classes=None),
+    "pinball": Metric("Pinball loss", "Pinball loss", for_classes=None),
 }
 
 

@@ -20,6 +20,7 @@ Response: TypeAlias = Literal["numbers", "classes", "either"]
 # Each is a public function, whose module calls `register`.
 MODELS = (
     *("ols", "robust", "glm", "poisson", "logit", "multinomial", "ordinal", "mixed", "gam"),
+    "quantile",
     *("ridge", "lasso", "elastic_net", "lda", "qda", "naive_bayes", "knn", "knn_regression"),
     "iv",
 )
@@ -35,6 +36,7 @@ class Entry:
     fit_rows: Callable[..., Model]  # takes prepared rows, then the options that name no column
     response: Response | Callable[[Mapping[str, Any]], Response]  # which may depend on the options
     family: Callable[[Mapping[str, Any]], Family] | None = None  # where the options choose one
+    tau: Callable[[Mapping[str, Any]], float] | None = None  # the quantile, if it predicts one
     holds_rows: bool = False  # as `Model.holds_rows`
     is_penalized: bool = False  # so it takes far more columns, and gives no standard errors
     tuning: Tuning | None = None

@@ -19,7 +19,7 @@ def estimates_variances(model: str) -> bool:
 def null_spec(wanted: Spec, n_classes: int) -> Spec:
     """Return the model that stands for `wanted` when there are no predictors."""
     shared = wanted.roles.for_estimates().options()
-    if not has_link(wanted):
+    if not (has_link(wanted) or entry(wanted.model).tau):
         return Spec(plain_model(n_classes), shared)
     own = {name: x for name, x in wanted.options.items() if name in DISTRIBUTION_OPTIONS}
     return Spec("glm" if estimates_variances(wanted.model) else wanted.model, own | shared)

@@ -33,9 +33,9 @@ SELECT = "select"  # a search by `select`, in place of a model
 _SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps")
 
 # The options that say how the response is distributed about its linear predictor.
-DISTRIBUTION_OPTIONS = ("family", "link", "power", "order")
+DISTRIBUTION_OPTIONS = ("family", "link", "power", "order", "tau")
 # The model that each of these options calls for, where none is named. The first given counts.
-_IMPLIED = {"mix": "elastic_net", "family": "glm", "order": "ordinal"}
+_IMPLIED = {"mix": "elastic_net", "family": "glm", "order": "ordinal", "tau": "quantile"}
 _FAMILIES = {"ols": "gaussian", "logit": "binomial", "poisson": "poisson"}  # of the chosen models
 
 

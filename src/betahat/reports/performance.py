@@ -43,6 +43,7 @@ DEFINITIONS = {
     "confident mistakes",
     "brier_score": "the mean squared gap between the predicted probabilities and what happened",
     "deviance": "how far the predictions are from perfect ones, in the model's own likelihood",
+    "pinball": "the average miss, counting tau for each unit too low and 1 − tau for each too high",
 }
 _OTHER_MEASURES = {
     "specificity": ("False positive rate", "the false alarms, as a share of the negative cases."),

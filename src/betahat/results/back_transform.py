@@ -35,10 +35,14 @@ class InOriginalUnits(Model):
     def score(self, block: Block) -> Floats:
         return self.mean_of(self.transformed.score(block))
 
+    @property
+    def tau(self) -> float | None:
+        return self.transformed.tau
+
     def mean_of(self, fitted: Floats) -> Floats:
-        """Turn predictions of the transformed column into means of the column."""
+        """Turn predictions of the transformed column into means, or quantiles, of the column."""
         inverse = self.inverse
-        if inverse.is_linear:
+        if inverse.is_linear or self.tau:
             return apply_inverse(inverse.steps, fitted)
         before, curved, after = inverse.split()
         assert self.transformed.smearing is not None
@@ -70,11 +74,17 @@ def on_scale(model: Model, scale: Scale) -> Model:
         return model
     response = model.design.response.expr
     inverse = require_inverse(response)
-    if not inverse.is_linear:
+    if model.tau not in (None, 0.5) and np.prod([step.rate for step in inverse.steps]) < 0:
+        raise BetahatError(
+            f"{response.text} falls as {inverse.column.text} rises, so its quantile is the "
+            f"opposite one of {inverse.column.text}. Use a transform that rises."
+        )
+    is_smeared = not (inverse.is_linear or model.tau)  # a quantile passes through a transform
+    if is_smeared:
         way_out = f"Model {inverse.column.text} itself, with a link."
         verb = f"Taking {response.text} back to the mean of {inverse.column.text}"
         model.require(verb, "additive_errors", way_out=way_out)
-    if not inverse.is_linear and model.smearing is None:
+    if is_smeared and model.smearing is None:
         raise BetahatError(
             f"This fit has no smearing factor to take {response.text} back to the mean of "
             f"{inverse.column.text}. Fits by group learn none, and early model files hold none. "

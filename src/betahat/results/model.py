@@ -77,6 +77,11 @@ class Model:
         return self.design.roles.sampled
 
     @property
+    def tau(self) -> float | None:
+        """The quantile that it predicts; None for a mean or a class."""
+        return None
+
+    @property
     def is_separated(self) -> bool:
         """Whether some estimates are infinite, so that some outcomes are held to be impossible."""
         return False

@@ -332,8 +332,15 @@ def _baseline(setup: CvSetup) -> Candidate:
     design = replace(setup.design, offsets=())
     amounts = design.roles.weight_columns()
     spec = Spec(plain_model(len(setup.classes)), amounts)
+    if tau := setup.common_deviance.measure.tau:
+        spec = Spec("quantile", {"tau": tau} | amounts)
     linked = [each.spec for each in setup.candidates if has_link(each.spec)]
-    if linked and setup.common_deviance.is_shown and setup.scale == "response":
+    if (
+        linked
+        and setup.deviance_name
+        and setup.common_deviance.is_shown
+        and setup.scale == "response"
+    ):
         table = setup.rows.table
         first, *others = (expand(parse(c.formula), table, ())[0].offsets for c in setup.candidates)
         if shared := tuple(offset for offset in first if all(offset in own for own in others)):

@@ -71,11 +71,12 @@ class CvSetup:
 
     def metric(self, by: str | None, *, for_classes: str, for_numbers: str) -> str:
         """Check the metric `by`, or return the default for this kind of response."""
+        common = self.common_deviance.measure.metric
         if by is None and self.common_deviance.is_default:
-            return "deviance"
+            return common
         if by is None:
             return for_classes if self.classes else for_numbers
-        require_choice("by", by, [*metric_names(for_classes=self.classifies), "deviance"])
+        require_choice("by", by, [*metric_names(for_classes=self.classifies), common])
         return by
 
     def rows_for(self, candidate: Candidate, table: Table) -> Rows:

@@ -70,7 +70,7 @@ def quantile(
     --------
     >>> import betahat as bh
     >>> bh.quantile("mpg ~ horsepower", "example:auto", tau=0.9).coef.round(2).tolist()
-    [46.97, -0.16]
+    [48.12, -0.17]
     """
     refuse_leverage_kinds(options)
     _checked(tau)

@@ -15,6 +15,7 @@ from betahat.design import Block, Scorer, Unseen
 from betahat.families.loss import Scores
 from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
 from betahat.results.fit import Fit, as_fit
+from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model
 from betahat.results.parts import Part
@@ -23,8 +24,6 @@ from betahat.results.parts import Part
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileModel(LinearModel):
     """A linear model of one quantile; see `quantile`."""
-
-    offers = ("quantile",)
 
     pinball: float  # the mean loss
     is_unique: bool
@@ -179,10 +178,10 @@ class QuantileFits(Fit):
     def __iter__(self) -> Iterator[float]:  # type: ignore[override]
         return iter(self.tau)
 
-    def __getitem__(self, tau: float) -> Fit:  # type: ignore[override]
+    def __getitem__(self, tau: float) -> CoefficientFit:  # type: ignore[override]
         for member in self._model.members:
             if isinstance(tau, float) and abs(member.tau - tau) < 1e-15:
-                return as_fit(member)
+                return CoefficientFit(member)
         raise BetahatError(f"There is no quantile {tau!r}. The quantiles are {listing(self.tau)}.")
 
 

@@ -54,12 +54,12 @@ class _Face:
         met = advance > room + tolerances.QUANTILE_PARALLEL * np.linalg.norm(move)
         return _Walls(normals[met], room[met], room[met] / advance[met]).first()
 
-    def walls_in(self, through: Floats, move: Floats, block: Block) -> _Walls:
-        """Do as `walls` for a block. Rows whose jitter is in `through` are left to the caller."""
+    def walls_in(self, held: Floats, move: Floats, block: Block) -> _Walls:
+        """Do as `walls` for a block. It skips the rows already `held`, known by their jitter."""
         seen = self.problem.see(block)
         sides = np.where(self.plane.residuals(seen, block.dot) < 0, -1.0, 1.0)
         crossed = np.flatnonzero(sides * (seen.y - block.dot(self.corner + self.axes @ move)) < 0)
-        crossed = crossed[~np.isin(seen.jitter[crossed], through)]
+        crossed = crossed[~np.isin(seen.jitter[crossed], held)]
         return self.walls(seen.hold(crossed), sides[crossed], move)
 
 
@@ -99,7 +99,7 @@ def _nearest(face: _Face, reduce: Reduce, optimum: Optimum, aim: Floats) -> Floa
             return np.zeros(len(aim))
         found = face.walls(held, vertex.sides, move)
         if not (len(found.room) or optimum.is_complete):
-            found = reduce(partial(face.walls_in, held.jitter[vertex.through], move))
+            found = reduce(partial(face.walls_in, held.jitter, move))
         if not len(found.room):
             return move
         normals, room = np.vstack([normals, found.normals]), np.append(room, found.room)
