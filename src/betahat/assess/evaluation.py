@@ -201,7 +201,8 @@ def evaluate(
     """
     fitted = model_of(fit, "evaluate")
     model = on_scale(fitted, scale)
-    scale_name = None if model is fitted else original_scale_name(model.design.response.expr)
+    in_units = original_scale_name(model.design.response.expr, is_quantile=bool(model.tau))
+    scale_name = None if model is fitted else in_units
     if positive is not None:
         model = _with_positive(model, positive, threshold)
     if threshold is not None:
@@ -305,9 +306,10 @@ def _random_effects_notes(design: Encoding, known: Counter[str], n_rows: int) ->
     ]
 
 
-def original_scale_name(column: Expr) -> str:
+def original_scale_name(column: Expr, *, is_quantile: bool) -> str:
     """Say, for a summary, that errors are in a column's own units."""
-    return f"{column.text} in its own units, with transforms undone by Duan's smearing"
+    how = "" if is_quantile else " by Duan's smearing"
+    return f"{column.text} in its own units, with transforms undone{how}"
 
 
 def roles_in(

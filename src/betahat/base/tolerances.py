@@ -126,9 +126,8 @@ QUANTILE_ON_FIT = 1e-9
 QUANTILE_FLAT = 1e-9
 # A plane that turns towards a row at under this rate never meets it.
 QUANTILE_PARALLEL = 1e-11
-# The relative rounding in the loss's gradient, and in the loss.
+# The relative rounding in the loss's gradient.
 QUANTILE_SUM_ROUNDING = 1e-14
-QUANTILE_LOSS_ROUNDING = 1e-11
 
 # --- Fixed effects --------------------------------------------------------------------------------
 

@@ -196,6 +196,9 @@ def _two_kinds_of_error(confusion: Confusion) -> str:
 def _of_numbers(result: Evaluation | CrossValidation, subject: str) -> str:
     metrics, response = result.metrics, parse(result.formula).response
     name = columns_of(response)[0] if result.scale_name else response.text
+    if "pinball" in metrics:  # a high or low quantile is meant to miss
+        loss = amount(metrics["pinball"])
+        return f"As a quantile of {name}, {subject} has a pinball loss of {loss}."
     words = f"On average, {subject} misses {name} by {amount(metrics['mae'])}"
     if not result.scale_name and (logged := logarithm(response)):
         with np.errstate(over="ignore"):

@@ -51,8 +51,9 @@ def what_was_fitted(model: Model) -> Section:
     """Say which model was fitted to which rows."""
     design = model.design
     offsets = " + ".join(expr.text for expr in design.offsets)
+    aim = f"the {model.tau:g} quantile of " if model.tau else ""
     words = (
-        f"This model predicts {design.response.expr.text} from "
+        f"This model predicts {aim}{design.response.expr.text} from "
         f"{counted(len(_predictors(model)), 'predictor')}"
         f"{f', with the offset {offsets}' if offsets else ''}"
         f"{', and fixed effects' if design.absorbed else ''}"
@@ -207,7 +208,7 @@ def checks(model: Model, training: object) -> Section:
         found = check(as_fit(model), training)
     except BetahatError as error:
         return Section("Checks", paragraphs=[f"The fit could not be checked. {error}"])
-    lacks_leverages = model.design.conditional or model.design.instruments
+    lacks_leverages = model.design.conditional or model.design.instruments or model.tau
     if has_coefficients(model) and not (model.mean_labels or lacks_leverages):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
     concerns = counted(len(found.findings), "concern") if found.findings else "nothing of concern"

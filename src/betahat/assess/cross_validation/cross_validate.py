@@ -73,7 +73,7 @@ class CrossValidation(Displayed):
         repeat_results, folds, classes = result.repeat_results, setup.folds, setup.classes
         found = estimates_of(repeat_results)
         names: Sequence[Label] = folds.labels or range(1, len(folds.held) + 1)
-        response = setup.design.response.expr
+        in_units = original_scale_name(setup.design.response.expr, is_quantile="pinball" in found)
         return cls(
             formula=candidate.formula,
             spec=candidate.spec,
@@ -91,7 +91,7 @@ class CrossValidation(Displayed):
             predictions=_predictions(setup, repeat_results),
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
             deviance_name=setup.deviance_name if "deviance" in found else None,
-            scale_name=original_scale_name(response) if setup.scale == "original" else None,
+            scale_name=in_units if setup.scale == "original" else None,
         )
 
     @cached_property

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base import limits, tolerances, tuning
+from betahat.base import limits, tuning
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block
@@ -45,7 +45,6 @@ class _Probe(NamedTuple):
 class _Look(NamedTuple):
     """What a pass saw."""
 
-    loss: float
     pull: Floats
     held: list[Held]
     residuals: list[Floats]  # as the pass rounded them, so that their signs are those in `pull`
@@ -59,8 +58,7 @@ class _Search:
     plane: Plane
     held: Held
     near: int  # how many rows to hold on each side before thinning
-    loss: float = np.inf
-    best: Plane | None = None
+    stride: float = np.inf  # the length of the last step
     optimum: Optimum | None = None
 
 
@@ -103,20 +101,17 @@ def _solve(
 
 
 def _advance(problem: Problem, search: _Search, probe: _Probe, look: _Look) -> None:
-    """Step to the minimum that a pass suggests. If it misled, go back and hold more rows."""
+    """Step to the minimum that a pass suggests. If steps do not shrink, hold more rows."""
     search.held = held = Held.joined(look.held)
-    if search.best and look.loss > search.loss * (1 + tolerances.QUANTILE_LOSS_ROUNDING):
-        search.plane, search.best, search.near = search.best, None, 2 * search.near
-        return
-    search.loss, search.best = look.loss, search.plane
     vertex = _solve(problem, held, np.concatenate(look.residuals), search.tau, look.pull)
-    if vertex is None:
+    before, search.stride = search.stride, float(np.linalg.norm(vertex.step)) if vertex else np.inf
+    if search.stride >= before / 2:
         search.near *= 2
-        return
-    search.plane = problem.moved(search.plane, vertex.step)
-    # No row's distance changes by more than the step's length.
-    if np.linalg.norm(vertex.step) < min(probe.above[0], probe.below[0]):
-        search.optimum = Optimum(held, vertex, search.plane, len(held.y) == problem.n_rows)
+    if vertex:
+        search.plane = problem.moved(search.plane, vertex.step)
+        # No row's distance changes by more than the step's length.
+        if search.stride < min(probe.above[0], probe.below[0]):
+            search.optimum = Optimum(held, vertex, search.plane, len(held.y) == problem.n_rows)
 
 
 def _probe(search: _Search) -> _Probe:
@@ -153,7 +148,7 @@ def _look(problem: Problem, probes: Sequence[_Probe], block: Block) -> tuple[_Lo
     slopes = np.array([[probe.tau] for probe in probes]) - (residuals < 0)
     slopes *= seen.weights
     looks = []
-    for probe, own, slope, pull in zip(probes, residuals, slopes, block.tdot(slopes), strict=True):
+    for probe, own, pull in zip(probes, residuals, block.tdot(slopes), strict=True):
         distances = own / seen.lengths
         kept = np.flatnonzero(
             (distances <= probe.above.take(reach, mode="clip"))
@@ -162,5 +157,5 @@ def _look(problem: Problem, probes: Sequence[_Probe], block: Block) -> tuple[_Lo
         near = distances[kept]
         bands = np.maximum(probe.above.searchsorted(near), probe.below.searchsorted(-near))
         held = seen.hold(kept, np.minimum(importance[kept] / _THINNING**bands, 1.0))
-        looks.append(_Look(float(own @ slope), pull, [held], [own[kept]]))
+        looks.append(_Look(pull, [held], [own[kept]]))
     return tuple(looks)

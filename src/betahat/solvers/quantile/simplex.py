@@ -1,4 +1,4 @@
-"""The simplex method for the pinball loss of rows in memory, with Barrodale and Roberts' long steps.
+"""The simplex method for the pinball loss, with the long steps of Barrodale and Roberts.
 
 A vertex is a plane through as many rows as it has coefficients. A step releases one of them, and
 moves past other rows for as long as the loss falls. The row at which it stops takes the place.
