@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ ROWS = (25, 50, 200)
 STRENGTHS = (0.02, 0.1, 0.5)  # of each instrument
 GROUPS = (10, 100)
 SMOOTH_ROWS = (200, 1000)
+QUANTILE_ROWS = (200, 1000)
 FAMILIES = ("gaussian", "binomial", "poisson")
 Data = dict[str, Any]
 
@@ -238,8 +240,30 @@ def by_instruments(replicates: int) -> Iterator[list[str]]:
         yield cells
 
 
+def by_quantiles(replicates: int) -> Iterator[list[str]]:
+    """Yield a line for each quantile and kind of error. A cluster averages 20 rows."""
+    for tau, errors in product((0.5, 0.9), ("Default", "Default, unequal variances", "Clustered")):
+        cells = [f"`quantile`, {tau}", errors]
+        for n_rows in QUANTILE_ROWS:
+            rng, rejected = np.random.default_rng(n_rows), []
+            for _ in range(replicates):
+                if errors == "Clustered":
+                    data, cluster = clustered_rows(rng, "ols", n_rows // 20), "g"
+                else:
+                    data, cluster = independent_rows(rng, "ols", n_rows, False), None
+                if "unequal" in errors:  # whose quantiles are still linear
+                    data["y"] = (data["y"] - special.ndtri(tau)) * (1 + data["treated"])
+                fit = bh.quantile("y ~ treated + x + z", data, tau=tau, cluster=cluster)
+                tests = fit["treated"]["p_value"], fit.test("treated", "x", "z").p_value
+                rejected.append(np.less(tests, 0.05))
+            single, joint = 100 * np.mean(rejected, axis=0)
+            cells.append(f"{100 - single:.1f} / {joint:.1f}")
+        yield cells
+
+
 TABLES = {
     "instruments": ("slope", "Errors", STRENGTHS, by_instruments),
+    "quantiles": ("rows", "Errors", QUANTILE_ROWS, by_quantiles),
     "rows": ("rows", "Errors", ROWS, by_rows),
     "clusters": ("clusters", "Errors", CLUSTERS, by_clusters),
     "surveys": ("clusters", "Errors", SURVEY_CLUSTERS, by_surveys),

@@ -152,6 +152,11 @@ def command(words: Callable[[Inputs], list[str]]) -> Callable[[Inputs], Any]:
 FUNCTIONS = {
     "ols": by_statsmodels(lambda d: bh.ols(Y, d.rows).std_error, lambda d: _MADE["sm_ols"](d).bse),
     "robust": by_r(lambda d: bh.robust(Y, d.rows).coef, f"coef(rlm({Y}, d))", 1e-3),
+    "quantile": by_r(
+        lambda d: bh.quantile(Y, d.rows).coef,
+        f"coef(quantreg::rq({Y}, 0.5, d, method = 'fn'))",
+        1e-3,
+    ),
     "logit": by_statsmodels(
         lambda d: bh.logit(EVENT, d.rows).std_error, lambda d: _MADE["sm_logit"](d).bse
     ),

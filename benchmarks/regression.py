@@ -63,6 +63,16 @@ def ols_large() -> Race:
     )
 
 
+@target("Quantile 1M x 20")
+def quantile_large() -> Race:
+    made = make(1_000_000, 20)
+    frame = made.pandas(made.signal + made.rng.standard_t(3, 1_000_000))
+    rq = timed_in_r(frame, "library(quantreg)", 'coef(rq(y ~ ., 0.5, d, method = "pfn"))')
+    return Race(
+        lambda: estimates(bh.quantile("y ~ .", frame)), [Peer("rq pfn (no errors)", rq, 6, 1e-4)]
+    )
+
+
 @target("Logit 1M x 50")
 def logit_large() -> Race:
     made = make(1_000_000, 50)

@@ -52,6 +52,17 @@ models <- list(
     if (!fit$converged) stop("no convergence")
     list(coef = unname(coef(fit)), std_error = unname(coef(summary(fit))[, 2]))
   },
+  quantile = function(d, tau) {
+    columns <- independent_columns(d)
+    x <- columns$x
+    fit <- quantreg::rq(d$y ~ 0 + x, tau)
+    tied <- FALSE  # whether the fits from which the errors come have other solutions
+    errors <- withCallingHandlers(
+      tryCatch(coef(summary(fit, se = "nid"))[, 2], error = function(e) NA),
+      warning = function(w) tied <<- tied || grepl("nonunique", conditionMessage(w)))
+    list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors),
+         pinball = fit$rho / nrow(d), tied = tied + 0)
+  },
   logit = function(d) {
     fit <- glm(y ~ ., binomial, d, epsilon = 1e-10, maxit = 100)
     start <- ifelse(is.na(coef(fit)), 0, coef(fit))

@@ -164,6 +164,7 @@ def tasks_for(name: str, frame: pd.DataFrame) -> Iterator[Task]:
 
     for kind in ("ols", "robust", "knn_regression"):
         yield from task(kind, numbers)
+    yield from task("quantile", numbers, tau=pick([0.5, 0.5, 0.25, 0.9], "tau"))
     for kind in ("logit", *CLASSIFIERS):
         yield from task(kind, binary)
     for kind in ("multinomial", *CLASSIFIERS):

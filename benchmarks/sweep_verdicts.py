@@ -172,10 +172,23 @@ def variance_explanation(
     return None
 
 
+def quantile_explanation(fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
+    """Explain a mismatch in a quantile fit whose loss is R's."""
+    if not np.isclose(fit.pinball, theirs["pinball"][0], 1e-9, 1e-12):
+        return None
+    if "coef" in gaps:
+        return None if fit.is_unique else "a quantile is not unique: the same loss"
+    if theirs["tied"][0]:
+        return "a quantile's errors come from fits that are not unique"
+    return "R takes 1.5e-8 from each gap between quantiles" if gaps["std_error"] < 1e-3 else None
+
+
 def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
     """Name the deliberate difference, listed in docs/coming-from.md, that explains a mismatch."""
     if "criterion" in theirs:
         return variance_explanation(task, fit, theirs, gaps)
+    if "pinball" in theirs:
+        return quantile_explanation(fit, theirs, gaps)
     notes = " ".join(fit.notes)
     if "is exact" in notes or "rows are fitted exactly" in notes:
         return "exact fit: errors are rounding"
