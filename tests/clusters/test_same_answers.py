@@ -23,6 +23,7 @@ ENGINES = [*CLUSTERS, "dask_threads", "spark_connect"]
 FITS = {
     "ols": ("y", 3),
     "robust": ("y", 3),
+    "quantile": ("y", 3),
     "glm": ("w", 14),
     "poisson": ("w", 14),
     "ordinal": ("w", 14),

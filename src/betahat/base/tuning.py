@@ -155,9 +155,9 @@ ROBUST_REMEMBERED_STEPS = 6
 # --- Quantile regression --------------------------------------------------------------------------
 
 # A pass keeps this many rows on each side of a plane, and a thinning sample of the rest.
-QUANTILE_NEAR_ROWS = 1_000
+QUANTILE_NEAR_ROWS = 1_250
 QUANTILE_NEAR_ROWS_A_COLUMN = 50  # at least
-QUANTILE_START_MULTIPLE = 10  # of those, the size of the sample that gives the start
+QUANTILE_START_MULTIPLE = 16  # of those, the size of the sample that gives the start
 # A step of the simplex method first sorts only this many of the rows in its way.
 QUANTILE_SORTED_ROWS = 128
 

@@ -14,7 +14,7 @@ from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
-from betahat.design.block import Gram, times
+from betahat.design.block import Gram
 from betahat.families.loss import Scores
 from betahat.linalg.inverse import Inverse
 from betahat.models.quantile.records import QuantileModel
@@ -23,7 +23,7 @@ from betahat.solvers.least_squares import target
 from betahat.solvers.quantile.problem import Problem
 from betahat.vcov.wald import NO_RESIDUAL_DF, Wald
 
-_FEWEST_BEYOND = 5  # rows past the quantile for each coefficient, for normal theory to hold
+_FEWEST_BEYOND = 10  # rows past the quantile for each coefficient, for normal theory to hold
 
 
 class Sums(NamedTuple):
@@ -64,21 +64,22 @@ def bandwidth(tau: float, nobs: float) -> float:
 
 
 def with_density_errors(
-    model: QuantileModel, working: Rows, problem: Problem, sums: Sums, squares: Floats
+    model: QuantileModel, working: Rows, problem: Problem, sums: Sums, squares: Gram | None
 ) -> QuantileModel:
-    """Give a model its errors. `squares` are the cross-products under the squared weights."""
+    """Give a model its errors. `squares` are the cross-products under any squared weights."""
     tau, nobs, whiten = model.tau, model.nobs, problem.whiten
     unscaled, df = Inverse(whiten @ whiten.T), nobs - model.rank
     densities, axes = np.linalg.eigh(whiten.T @ sums.densities.matrix() @ whiten)
     if df <= 0 or not (densities > tolerances.QUANTILE_FLAT * densities.max(initial=0)).all():
         alerts = warn(NO_RESIDUAL_DF if df <= 0 else _no_density(tau), kind="no_density")
         return replace(model.with_wald(Wald(unscaled, df, np.nan)), notes=(*model.notes, *alerts))
-    axes = whiten @ axes
-    bread = axes / densities @ axes.T
+    half = whiten @ (axes / densities @ axes.T)
+    bread = half @ whiten.T
+    covariance = half @ half.T if squares is None else bread @ squares.matrix() @ bread
     scale = tau * (1 - tau) * problem.mean_weight / densities.mean() ** 2 if model.rank else 1.0
     wald = replace(
         Wald.scaled(unscaled, df, scale),
-        sandwich=tau * (1 - tau) * bread @ squares @ bread,
+        sandwich=tau * (1 - tau) * covariance,
         errors="from each row's density (nid)",
     )
     model = replace(model.with_wald(wald), notes=(*model.notes, *_doubts(model, sums)))
@@ -90,11 +91,6 @@ def with_density_errors(
         return model.scores_of(target(block) - block.dot(coef[None]), block)
 
     return with_errors(model, working, scores, Inverse(bread))
-
-
-def squared_weight_products(block: Block) -> Gram:
-    """Sum the cross-products to which the variance of the estimating equations is proportional."""
-    return block.gram(times(block.weights, block.total_weight))
 
 
 def _no_density(tau: float) -> str:
@@ -119,7 +115,7 @@ def _doubts(model: QuantileModel, sums: Sums) -> list[str]:
         )
     if tail < _FEWEST_BEYOND * model.rank:
         return warn(
-            f"Only about {tail:.2g} rows lie beyond tau = {tau:g}, for "
+            f"Only about {tail:,.3g} rows lie beyond tau = {tau:g}, for "
             f"{counted(model.rank, 'coefficient')}, so the standard errors may be far too small. "
             "Use fewer terms or a less extreme quantile.",
             kind="extreme_quantile",

@@ -12,14 +12,9 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, DataError, require_share, warn
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
-from betahat.design.block import Gram, total
+from betahat.design.block import Gram, times, total
 from betahat.models.model_function import model_function
-from betahat.models.quantile.errors import (
-    Sums,
-    bandwidth,
-    squared_weight_products,
-    with_density_errors,
-)
+from betahat.models.quantile.errors import Sums, bandwidth, with_density_errors
 from betahat.models.quantile.records import (
     QuantileModel,
     SeveralQuantiles,
@@ -179,7 +174,7 @@ def _fit_each(
                 np.clip(-sums.slope_off_fit / (sums.weight_on_fit or np.inf), tau - 1, tau)
             ),
         )
-        models.append(with_density_errors(model, working, problem, sums, squares.matrix()))
+        models.append(with_density_errors(model, working, problem, sums, squares))
     return models, n_crossed
 
 
@@ -203,12 +198,12 @@ def _closing_sums(
     widths: Floats,
     rounding: float,
     block: Block,
-) -> tuple[tuple[Sums, ...], Gram, float]:
+) -> tuple[tuple[Sums, ...], Gram | None, float]:
     fitted, gaps = np.split(block.dot(np.vstack([coefs, spreads])), 2)
     gaps = np.where(gaps > rounding, gaps, 0.0) / (2 * widths[:, None])
     each = zip(taus, target(block) - centre - fitted, gaps, strict=True)
     return (
         tuple(Sums.of(block, *own, rounding) for own in each),
-        squared_weight_products(block),
+        None if block.weights is None else block.gram(times(block.weights, block.total_weight)),
         total(crossed(fitted, rounding).astype(float), block.counts),
     )
