@@ -44,7 +44,7 @@ class Sums(NamedTuple):
         slopes, on_fit = weights * (tau - (residuals < 0)), np.abs(residuals) <= rounding
         counts = block.ones if block.counts is None else block.counts
         return cls(
-            slopes @ residuals,
+            float(slopes @ residuals),
             slopes.sum() - slopes[on_fit].sum(),
             weights[on_fit].sum(),
             counts[on_fit].sum(),

@@ -168,7 +168,7 @@ class QuantileFits(Fit):
         """Predict each quantile for each row, as (rows, quantiles), warning of any that cross."""
         members = self._model.members
         original, fitted = on_scale(members[0], scale), self._model.scorer(unseen).run(data)
-        warn_of_crossing(np.count_nonzero(crossed(fitted, max(own.rounding for own in members))))
+        warn_of_crossing(int(crossed(fitted, max(own.rounding for own in members)).sum()))
         return (original.mean_of(fitted) if isinstance(original, InOriginalUnits) else fitted).T
 
     def residuals(self, data: object, *, unseen: Unseen = "error") -> Floats:

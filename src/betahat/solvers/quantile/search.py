@@ -124,7 +124,7 @@ def _probe(search: _Search) -> _Probe:
 
     def ends(outwards: Floats, counts: Floats) -> Floats:
         places = np.append(counts.cumsum().searchsorted(sizes), len(counts))
-        return np.append(outwards, np.inf)[places]
+        return np.asarray(np.append(outwards, np.inf)[places])
 
     above = ends(distances[zero:], counts[zero:])
     below = ends(-distances[:zero][::-1], counts[:zero][::-1])

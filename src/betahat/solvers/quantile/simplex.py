@@ -68,7 +68,7 @@ def best_vertex(
         edges -= np.outer(edge, shares)
         edges[:, j] = edge
         if count % (width + 1) == 0 or abs(shares[j]) < 1e-3 * lengths[j]:  # rounding builds up
-            edges = np.linalg.inv(corner)
+            edges[:] = np.linalg.inv(corner)
     return None
 
 
