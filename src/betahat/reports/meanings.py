@@ -310,7 +310,8 @@ def _phrase(model: LinearModel, values: Floats, outcome: str) -> _Phrase:
         points = f"percentage points in the probability of {outcome}"
         return _Phrase(100 * values, points, difference)
     if logged := logarithm(response.expr):
-        return _Phrase(logged[1] ** values, f"times the typical (geometric mean) {logged[0]}")
+        centre = f"{model.tau:g} quantile of" if model.tau else "typical (geometric mean)"
+        return _Phrase(logged[1] ** values, f"times the {centre} {logged[0]}")
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
         return _Phrase(100 * values, f"percentage points in the share{share}", difference)

@@ -63,7 +63,7 @@ class Fit:
             Columns are matched by name; others are ignored.
         scale : {"response", "original"}
             After a fit to log(y), sqrt(y) and the like, "original" gives the mean of y itself, by
-            Duan's smearing from the training residuals.
+            Duan's smearing from the training residuals; after `quantile`, that quantile of y.
         unseen : {"error", "missing"}
             What to do with a level that the model was not fitted on.
 

@@ -44,7 +44,7 @@ def outcome_text(model: LinearModel) -> str:
     if model.mean_labels:
         return f"the probability of each class of {name}"
     if not has_classes(model):
-        return name
+        return f"the {model.tau:g} quantile of {name}" if model.tau else name
     event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
     return f"the probability of {event}"
 
