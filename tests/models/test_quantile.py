@@ -145,6 +145,7 @@ def test_several_quantiles_are_the_fits_to_each(tmp_path):
         assert_allclose(each.predict(data)[:, 1], one.predict(data))
         assert_allclose(each.augment(data)["fitted_0.75"], one.predict(data))
         assert each.glance()["tau"].to_list() == list(each) == [0.25, 0.75]
+    assert all(f"tau = {tau}" in str(bh.table(fits)) for tau in fits)
     for verb in (bh.evaluate, bh.marginal_effects, bh.check, bh.bootstrap):
         with pytest.raises(bh.BetahatError, match=r"Pick one, as in fits\[0.25\]"):
             verb(fits, data)

@@ -145,7 +145,7 @@ def table(
 
 
 def _named(fits: Any, outer: str = "") -> Iterator[tuple[str, object]]:
-    """Yield each fit with its heading, from lists, dicts and fits by group."""
+    """Yield each fit with its heading, from lists, dicts, and fits by group or by quantile."""
     if isinstance(fits, list | tuple):
         for fit in fits:
             yield from _named(fit, outer)
@@ -156,6 +156,10 @@ def _named(fits: Any, outer: str = "") -> Iterator[tuple[str, object]]:
         for key, fit in fits.items():
             group = zip(fits.by, as_list(key), strict=True)
             yield _joined(outer, *(f"{name} = {label_text(value)}" for name, value in group)), fit
+    elif isinstance(fits, Fit) and isinstance(taus := getattr(fits, "tau", None), list):
+        yield from ((_joined(outer, f"tau = {tau:g}"), fits[tau]) for tau in taus)
+    elif isinstance(fits, Fit) and not outer and (tau := fits._model.tau):
+        yield f"tau = {tau:g}", fits
     else:
         yield outer, fits
 
