@@ -32,6 +32,9 @@ FITS = {
     "multinomial": lambda: bh.multinomial("g ~ x", PANEL),
     "ordinal": lambda: bh.ordinal("pmin(k, 3) ~ x", PANEL),
     "by": lambda: bh.poisson("k ~ x", PANEL, by="g"),
+    "iv": lambda: bh.iv("y ~ z | firm | x ~ k", PANEL),
+    "quantile": lambda: bh.quantile("y ~ x", PANEL),
+    "quantiles": lambda: bh.quantile("y ~ x", PANEL, tau=[0.25, 0.75]),
     "survey": lambda: bh.poisson("b ~ x", PANEL, sampling_weights="w", strata="g"),
 }
 
@@ -49,6 +52,21 @@ def test_cells_are_those_of_tidy(name):
         for cell, row in zip(cells(table, "x"), rows["estimate", *columns].rows(), strict=True):
             assert_shows(cell, row)
     assert "s(z)[" not in str(table)
+
+
+def test_each_quantile_and_group_is_named():
+    with quietly():
+        table = bh.table([FITS[name]() for name in ("quantile", "quantiles", "by")])
+    named = ["tau = 0.5", "tau = 0.25", "tau = 0.75", "g = a", "g = b", "g = c"]
+    assert [column[1] for column in table.df.columns] == named
+
+
+def test_weak_instruments_show_their_unbounded_set():
+    with quietly():
+        table = bh.table(bh.iv("y ~ 1 | x ~ z", PANEL))
+    assert cells(table, "x")[0].endswith("[-∞, ∞]")
+    assert float(cells(table, "First-stage F")[0]) < 10
+    assert "Anderson and Rubin" in table.notes
 
 
 def test_ratios_are_shown_only_where_the_link_gives_them():

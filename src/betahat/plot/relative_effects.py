@@ -230,7 +230,7 @@ def dose_response(
     partners = {each: held.get(each, each.value(batch, sample.anchor)) for each in panel.partners}
     notes = [
         f"The reference is {x} = {dose.written(reference)}.",
-        f"{level * 100:g}% band." if model.has("wald") else "",
+        f"{level * 100:g}% Wald band." if model.has("wald") else "",
         held_note(partners, [by]),
         "Marks show where the rows lie.",
     ]
