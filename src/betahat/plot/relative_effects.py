@@ -239,7 +239,8 @@ def dose_response(
 
 
 def _unit(model: LinearModel, exponentiate: bool) -> str:
-    return str(model.ratio).capitalize() if exponentiate else effect_unit(model)
+    unit = str(model.ratio).capitalize() if exponentiate else effect_unit(model)
+    return f"{unit}, at its {model.tau:g} quantile" if model.tau else unit
 
 
 def _draw(
