@@ -72,6 +72,7 @@ MEANS_WITH_FIXED_EFFECTS = 2_000
 MEANS_TIMES_EFFECTS = 50_000_000
 PAIRS = 100_000
 REGION_POINTS = 1_000_000  # on the outline of a confidence region
+TABLE_COLUMNS = 100  # of fits side by side
 METRIC_BINS = 10_000  # of a calibration table or a ROC curve
 
 # --- Files ----------------------------------------------------------------------------------------

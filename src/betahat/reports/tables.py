@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.display import number, p_text
 from betahat.base.errors import BetahatError, require_flag, require_share, suggestion
 from betahat.base.keywords import as_list, at_most, checks_keywords
@@ -38,7 +39,6 @@ _STATISTICS = _USUAL_STATISTICS | {
     "aic": "AIC",
     "bic": "BIC",
 }
-_MOST_COLUMNS = 100
 _MOST_DECIMALS = 8
 
 
@@ -116,7 +116,7 @@ def table(
     if not isinstance(labels := labels or {}, Mapping):
         raise BetahatError("labels must be a dict, such as {'educ': 'Years of schooling'}.")
     each = (x for name, fit in _named(fits) for x in _columns(name, fit, level, exponentiate))
-    if not (columns := at_most(_MOST_COLUMNS, "The table's width", each)):
+    if not (columns := at_most(limits.TABLE_COLUMNS, "The table's width", each)):
         raise BetahatError("table was given nothing to show. Pass at least one fit.")
     if not any(column.is_ratio for column in columns):
         ratios_if_asked(columns[0].model, {}, exponentiate)
@@ -158,8 +158,8 @@ def _named(fits: Any, outer: str = "") -> Iterator[tuple[str, object]]:
             yield _joined(outer, *(f"{name} = {label_text(value)}" for name, value in group)), fit
     elif isinstance(fits, Fit) and isinstance(taus := getattr(fits, "tau", None), list):
         yield from ((_joined(outer, f"tau = {tau:g}"), fits[tau]) for tau in taus)
-    elif isinstance(fits, Fit) and not outer and (tau := fits._model.tau):
-        yield f"tau = {tau:g}", fits
+    elif isinstance(fits, Fit) and (tau := fits._model.tau):
+        yield _joined(outer, f"tau = {tau:g}"), fits
     else:
         yield outer, fits
 

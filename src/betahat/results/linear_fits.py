@@ -35,6 +35,7 @@ _TABLE_STATISTICS = {
     "adj_r2": "adj_r_squared",
     "r2_within": "within_r_squared",
     "ll": "log_likelihood",
+    "fstat_1st": "first_stage_f",
 }
 
 
