@@ -123,7 +123,7 @@ def _described(name: str, test: Test) -> str:
     return f"{name} {kind} {number(test.statistic)} on {df} df, p {p_text(test.p_value)}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AndersonRubinTest(WaldTest):
     """A test of the coefficient that has weak instruments; see `InstrumentalFit.test`."""
 
