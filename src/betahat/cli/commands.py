@@ -106,9 +106,9 @@ def fit(
             "--model",
             "-m",
             metavar="NAME",
-            help="ols, robust, glm, poisson, logit, multinomial, ordinal, mixed, gam, ridge, "
-            "lasso, elastic_net, lda, qda, naive_bayes, knn or knn_regression. auto goes by the "
-            "formula and the response.",
+            help="ols, robust, quantile, iv, glm, poisson, logit, multinomial, ordinal, mixed, "
+            "gam, ridge, lasso, elastic_net, lda, qda, naive_bayes, knn or knn_regression. auto "
+            "goes by the formula and the response.",
         ),
     ] = "auto",
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
