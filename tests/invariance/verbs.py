@@ -157,6 +157,10 @@ def means(run, average):
             row = _row(table, "g", label)
             yield from _columns(f"mean of {name} {kind}", row, _INFERENCE[:1])
             yield from _columns(f"mean of {name} {kind}", row, _FROM_ERRORS, depends)
+    weights = {"b and c against a": dict(zip(labels.values(), (-2, 1, 1), strict=True))}
+    for kind, table in _by_class(run, found.contrast(weights, scale="difference").tidy()):
+        yield from _columns(f"contrast {kind}", table, _INFERENCE[:1])
+        yield from _columns(f"contrast {kind}", table, ("std_error", "p_value"), depends)
     for kind, table in _by_class(run, found.pairs(scale="difference").tidy()):
         for a, b in combinations(_LEVELS, 2):
             rows = pl.concat(
@@ -222,6 +226,12 @@ def hypothesis(run):
     test = run.fit.test(*_names_of_z(run.fit))
     yield Figure("df", test.df)
     yield Figure("test", [test.statistic, test.p_value], ("correction",))
+    if run.fit.model == "ols" and run.draw.errors in ("cluster", "jackknife"):
+        # Model files lack its sums, and weights are dealt to clusters in the order of their labels.
+        if run.draw.saved or run.fit._model.design.roles.is_survey:
+            return
+        wild = run.fit.test("z", bootstrap="wild", replicates=99).tidy()
+        yield from _columns("wild", wild, _INFERENCE[3:], ("labels",), run.unit("z"))
 
 
 def inflation(run):
