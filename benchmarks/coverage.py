@@ -10,6 +10,7 @@ withheld count in neither; their share is in brackets, from 1%.
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -21,6 +22,7 @@ import betahat as bh
 
 CLUSTERS = (12, 25, 50, 200)
 SURVEY_CLUSTERS = (30, 60, 200)
+FEW_CLUSTERS = (8, 12, 25)
 ROWS = (25, 50, 200)
 STRENGTHS = (0.02, 0.1, 0.5)  # of each instrument
 GROUPS = (10, 100)
@@ -151,6 +153,24 @@ def by_surveys(replicates: int) -> Iterator[list[str]]:
         yield cells
 
 
+def by_wild_bootstrap(replicates: int) -> Iterator[list[str]]:
+    """Yield a line for the wild cluster bootstrap, of 399 draws."""
+    cells = ["`ols`", "Wild bootstrap"]
+    for count in FEW_CLUSTERS:
+        rng, found = np.random.default_rng(count), []
+        for _ in range(replicates):
+            fit = bh.ols("y ~ treated + x + z", clustered_rows(rng, "ols", count), cluster="g")
+            test = partial(fit.test, bootstrap="wild", replicates=399, rng=rng)
+            with suppress(bh.BetahatError):  # what rests on two clusters has no test
+                found.append((test("treated").p_value, test("treated", "x", "z").p_value))
+        single, joint = 100 * (np.array(found) <= 0.05).mean(axis=0)
+        lost = 1 - len(found) / replicates
+        cells.append(
+            f"{100 - single:.1f} / {joint:.1f}" + (f" ({lost:.0%})" if lost >= 0.01 else "")
+        )
+    yield cells
+
+
 def drawn(rng: np.random.Generator, family: str, link: Any) -> Any:
     """Draw a response whose linear predictor is `link`."""
     if family == "gaussian":
@@ -267,6 +287,7 @@ TABLES = {
     "rows": ("rows", "Errors", ROWS, by_rows),
     "clusters": ("clusters", "Errors", CLUSTERS, by_clusters),
     "surveys": ("clusters", "Errors", SURVEY_CLUSTERS, by_surveys),
+    "wild": ("clusters", "Test", FEW_CLUSTERS, by_wild_bootstrap),
     "groups": ("groups", "Random", GROUPS, by_groups),
     "smooths": ("rows", "Family", SMOOTH_ROWS, by_smooths),
 }

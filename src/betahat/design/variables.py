@@ -86,9 +86,8 @@ class Variable:
         """Undo `level_effects`, leaving out what all the levels share."""
         if self._trends is not None:
             return self._trends @ effects
-        return (
-            (effects - effects.mean(axis=0))[:-1] if self.sums_to_zero else effects[1:] - effects[0]
-        )
+        origin = effects.mean(axis=0) if self.sums_to_zero else effects[0]
+        return np.asarray((effects[:-1] if self.sums_to_zero else effects[1:]) - origin)
 
     def with_levels(self, levels: tuple[Label, ...]) -> "Variable":
         """Make it a factor. Equal levels give the same object, so that its layout is cached too."""

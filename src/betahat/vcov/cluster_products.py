@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -77,10 +78,11 @@ class ProductsPlan:
         assert weights is not None
         if not has_products:
             rooted = columns * np.sqrt(weights)
-            products = GroupSums.by(codes, self.n_clusters, lambda *by: products_by(*by, rooted))
+            products = GroupSums.by(codes, self.n_clusters, partial(products_by, columns=rooted))
         if not self.crossing:
             return Summed(products, (), None)
-        both = np.vstack([columns * weights, times(scores.equations[0], block.counts)])
+        copies = 1.0 if block.counts is None else block.counts
+        both = np.vstack([columns * weights, scores.equations[0] * copies])
         by_level = tuple(
             GroupSums.of(codes * np.intp(size) + block.absorbed[at], self.n_clusters * size, both)
             for at, size in enumerate(self.sizes)

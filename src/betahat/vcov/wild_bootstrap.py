@@ -64,7 +64,7 @@ class WildBootstrap:
     def p_value(self, contrasts: Floats, departures: Floats) -> float:
         """Test jointly that `contrasts` differ from their estimates by `departures`."""
         axes, triangle = self.wald.orthogonalize(contrasts)
-        departures = np.linalg.solve(triangle.T, departures / self.sums.unit)
+        departures = np.asarray(np.linalg.solve(triangle.T, departures / self.sums.unit), float)
         directions = self.wald.inverse @ axes
         observed = _wald_statistics(departures, self.sums.scores @ directions)
         shift = np.linalg.solve(axes.T @ directions, departures)
