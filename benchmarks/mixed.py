@@ -114,10 +114,11 @@ def smooths(n_rows: int, family: str, goal: float) -> Race:
         return fit.fit(frame[names], frame["y"]).predict(head[names])
 
     terms = " + ".join(f"s({x}, bs = 'cr')" for x in names)
-    call = (
-        f"head(fitted(bam(y ~ {terms}, {family}, d, discrete = TRUE, nthreads = 2)), {len(head)})"
-    )
-    peers = [Peer("R's bam, discrete", timed_in_r(frame, "library(mgcv)", call), goal, 0.02)]
+    # Left to itself, bam spaces its knots evenly over the rounded values, which is another model.
+    setup = "library(mgcv); at <- lapply(d[names(d) != 'y'], quantile, 0:9 / 9, names = FALSE)"
+    fitted = f"bam(y ~ {terms}, {family}, d, knots = at, discrete = TRUE, nthreads = 2)"
+    in_r = timed_in_r(frame, setup, f"head(fitted({fitted}), {len(head)})")
+    peers = [Peer("R's bam, discrete", in_r, goal, 0.02)]
     if family == "gaussian":  # its logit is far slower than bam's
         peers.append(Peer("mgcv-rust, discrete", by_rust, goal, 0.02))
     return Race(ours, peers)
