@@ -1,6 +1,6 @@
 """The covariance of estimates from rows that depend on each other within clusters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress
@@ -149,11 +149,12 @@ def _sums(
     n_ways = len(rows.design.roles.clusters)
     # Few clusters' cross-products are needed anyway, and give their leverages with less work.
     are_few = list(map(leverages.needs_products, groupings[:n_ways]))
+    by_rows = [not (is_few or plan) for is_few in are_few]  # a plan has the products too
 
     def summarize(block: Block) -> tuple[tuple[Any, ...], ...]:
         found, ways = scores(block), [(own.codes(block.batch), len(own)) for own in groupings]
         weights, singles = _weights(found, block), ways[:n_ways]
-        many = [way for way, is_few in zip(singles, are_few, strict=True) if not is_few]
+        many = list(compress(singles, by_rows))
         return (
             tuple(GroupSums.by(*way, partial(score_sums, block, found)) for way in ways),
             tuple(GroupSums.of(*way, block.ones[None]) for way in singles),
@@ -163,12 +164,17 @@ def _sums(
         )
 
     # A block's sums have a row for each cluster; with many clusters, that is one for each row.
-    held = 0 if all(are_few) else len(leverages.exact)
+    held = len(leverages.exact) if any(by_rows) else 0
     held += 2 * rank if max(map(len, groupings)) * rank > _SMALL_SUMS else 0
-    held += 3 * rank if plan and (plan.crossing or not are_few[0]) else 0
+    held += 3 * rank if plan and plan.crossing else rank if plan and not are_few[0] else 0
     sums, sizes, products, row_sums, planned = rows.reserve(held).reduce(summarize)
     counts = [int(np.count_nonzero(own.total())) for own in sizes]
-    of_few, of_many = map(leverages.from_products, products), map(leverages.from_sums, row_sums)
+    of_few = map(leverages.from_products, products)
+    of_many: Iterator[ClusterLeverages] = (leverages.from_sums(own.total()) for own in row_sums)
+    if plan and (within := planned[0].products):
+        matrices, weights = (own.total() for own in within)
+        matrices = matrices.reshape(-1, rank, rank)
+        of_many = iter([leverages.from_matrices(matrices, weights)])
     found = [next(of_few if is_few else of_many) for is_few in are_few]
     return [own.total() for own in sums], counts, found, planned[0] if plan else None
 

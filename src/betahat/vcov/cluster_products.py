@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from betahat.base import limits, tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block, Rows
-from betahat.design.block import Gram, times
+from betahat.design.block import Coded, Gram, level_sums, times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping
 from betahat.families.loss import Scores
@@ -39,7 +39,7 @@ class ClusterProducts:
 class Summed(NamedTuple):
     """What a block adds to `ClusterProducts`."""
 
-    products: GroupSums | None
+    products: tuple[GroupSums, ...]  # X'X and the total weight, unless the pass has them apart
     by_level: tuple[GroupSums, ...]
     levels: Tabulation | None
 
@@ -71,18 +71,18 @@ class ProductsPlan:
 
     def summarize(self, block: Block, codes: Ints, scores: Scores, *, has_products: bool) -> Summed:
         """Sum a block of working columns, but for X'X if the pass `has_products` already."""
-        if has_products and not self.crossing:
-            return Summed(None, (), None)
-        columns, products = block.to_dense(), None
+        products: tuple[GroupSums, ...] = ()
         weights = times(scores.information, block.counts)
         assert weights is not None
         if not has_products:
-            rooted = columns * np.sqrt(weights)
-            products = GroupSums.by(codes, self.n_clusters, partial(products_by, columns=rooted))
+            products = (
+                GroupSums.by(codes, self.n_clusters, partial(_products, block, block.total_weight)),
+                GroupSums.of(codes, self.n_clusters, weights[None]),
+            )
         if not self.crossing:
             return Summed(products, (), None)
         copies = 1.0 if block.counts is None else block.counts
-        both = np.vstack([columns * weights, scores.equations[0] * copies])
+        both = np.vstack([block.to_dense() * weights, scores.equations[0] * copies])
         by_level = tuple(
             GroupSums.of(codes * np.intp(size) + block.absorbed[at], self.n_clusters * size, both)
             for at, size in enumerate(self.sizes)
@@ -96,7 +96,7 @@ class ProductsPlan:
     ) -> ClusterProducts:
         """Put together the sums of all blocks, the clusters' scores, and any X'X found apart."""
         count, rank = scores.shape
-        products = summed.products.total() if summed.products else np.zeros((count, rank**2))
+        products = summed.products[0].total() if summed.products else np.zeros((count, rank**2))
         for cluster, gram in (grams or {}).items():
             products[cluster] = gram.matrix().ravel()
         tables = [own.total().reshape(count, -1, rank + 1) for own in summed.by_level]
@@ -105,6 +105,32 @@ class ProductsPlan:
         if summed.levels:
             levels = _less_nested(LevelEquations.of(summed.levels)[0], self.nested, self.crossing)
         return ClusterProducts(unit, scores, products.reshape(count, rank, rank), by_level, *levels)
+
+
+def _products(block: Block, weights: Floats | None, groups: Ints, n_groups: int) -> Floats:
+    """Return each group's X'X, as (groups, columns × columns), without writing out factors."""
+
+    def of_dense(columns: Floats) -> Floats:
+        rooted = columns if weights is None else columns * np.sqrt(weights)
+        return products_by(groups, n_groups, rooted)
+
+    factors = [part for part in block.coded if isinstance(part, Coded)]
+    if not factors or len(factors) < len(block.coded):
+        return of_dense(block.to_dense())
+    side, dense = block.width + 1, block.places
+    result = np.zeros((n_groups, side, side))
+    result[:, dense[:, None], dense] = of_dense(block.dense).reshape(n_groups, len(dense), -1)
+    for part in factors:
+        cells, count = groups * np.intp(len(part.places)) + part.codes, len(part.places)
+        sums = level_sums(cells, n_groups * count, times(weights, part.values), block.dense)
+        sums = sums.reshape(n_groups, count, -1)
+        result[:, part.places[:, None], dense] = result[:, dense, part.places[:, None]] = sums
+    starts = groups * np.intp(side**2)
+    for left, right in product(factors, repeat=2):
+        cells = starts + (left.places * side).take(left.codes) + right.places.take(right.codes)
+        values = times(weights, left.values, right.values)
+        np.add.at(result.ravel(), cells, 1.0 if values is None else values)
+    return result[:, :-1, :-1].reshape(n_groups, -1)
 
 
 def _less_nested(

@@ -259,23 +259,24 @@ class PartialLeverages:
 
         return tuple(GroupSums.by(*way, add_up) for way in ways)
 
-    def from_sums(self, summary: GroupSums) -> ClusterLeverages:
-        """Find the leverages from `sum_rows`."""
-        sums = summary.total()
+    def from_sums(self, sums: Floats) -> ClusterLeverages:
+        """Find the leverages from the totals of `sum_rows`."""
         return ClusterLeverages(sums[:, 0], self._effective_numbers(sums[:, 1:]))
 
     def from_products(self, products: dict[int, Gram]) -> ClusterLeverages:
         """Find the leverages from each cluster's cross-products."""
+        each = [self._sums_of(own.matrix()[None], own.total_weight) for own in products.values()]
+        return self.from_sums(np.vstack(each))._replace(products=products)
 
-        def sums_of(gram: Gram) -> Floats:
-            matrix = gram.matrix()
-            exact = (self.directions @ matrix * self.directions).sum(axis=1)
-            return np.hstack(
-                [np.vdot(self.inverse, matrix), exact, gram.total_weight, matrix.diagonal()]
-            )
+    def from_matrices(self, matrices: Floats, weights: Floats) -> ClusterLeverages:
+        """Do the same for (clusters, columns, columns) products and the clusters' weights."""
+        return self.from_sums(self._sums_of(matrices, weights))
 
-        sums = np.array(list(map(sums_of, products.values())))
-        return ClusterLeverages(sums[:, 0], self._effective_numbers(sums[:, 1:]), products)
+    def _sums_of(self, matrices: Floats, weights: Floats | float) -> Floats:
+        """Return what `sum_rows` would."""
+        totals = matrices.reshape(len(matrices), -1) @ self.inverse.ravel()
+        exact = np.vecdot(self.directions @ matrices, self.directions)
+        return np.column_stack([totals, exact, weights, matrices.diagonal(0, 1, 2)])
 
     def _effective_numbers(self, sums: Floats) -> Floats:
         n_exact, kept = len(self.exact), self.basis.kept
