@@ -137,3 +137,21 @@ def test_polynomials_stay_orthogonal_at_any_degree(n_levels):
     rows = np.vstack([np.ones(n_levels), polynomial_contrasts(n_levels, n_levels - 1)])
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     assert_allclose(rows @ rows.T, np.eye(n_levels), atol=1e-14)
+
+
+@pytest.mark.parametrize("options", [{"impute": True}, {"lump": 100}])
+def test_no_trend_runs_over_a_level_that_was_added(options):
+    rows = SEATS.with_columns(pl.when(pl.col("Age") > 30).then("ShelveLoc"))
+    with quietly():
+        with pytest.raises(bh.BetahatError, match="no place in a trend"):
+            bh.ols("Sales ~ C(ShelveLoc, poly)", rows, **options)
+        means = bh.means(bh.ols("Sales ~ ShelveLoc", rows, **options), rows, "ShelveLoc")
+    with pytest.raises(bh.BetahatError, match="no place in a trend"):
+        means.contrast("poly")
+
+
+def test_dask_gives_the_same_contrasts():
+    remote = pytest.importorskip("dask.dataframe").from_pandas(SEATS.to_pandas(), npartitions=3)
+    formula = "Sales ~ C(ShelveLoc, poly) * US + Price"
+    local, found = (shelves(rows, formula).contrast("poly").tidy() for rows in (SEATS, remote))
+    assert_allclose(found[:, 2:], local[:, 2:], rtol=1e-8)

@@ -154,3 +154,39 @@ def test_past_a_limit_only_the_bootstrap_is_refused(limit, monkeypatch):
     assert 0 < fit.test("x").p_value < 1
     with pytest.raises(bh.BetahatError, match=r"takes up to 1 |past the limit"):
         wild(fit, "x")
+
+
+@pytest.mark.parametrize("terms", ["x + z", "z + C(year) * x + C(trade)", "z + C(year) * C(trade)"])
+def test_keeping_the_sums_changes_no_judgement_of_the_clusters(terms, monkeypatch):
+    rows = panel(60, 900).with_columns(z=(2 * pl.col("z")).exp())  # which rests on few of them
+
+    def fitted():
+        return bh.ols(f"y ~ {terms}", in_batches(rows, 400), cluster="state", weights="w")
+
+    kept = fitted()
+    monkeypatch.setattr(limits, "WILD_CLUSTERS", 1)
+    plain = fitted()
+    assert "clusters" in plain.notes[0]
+    assert [note.split(". ")[0] for note in kept.notes] == [x.split(". ")[0] for x in plain.notes]
+    assert_allclose(kept.std_error, plain.std_error)
+
+
+def test_factors_as_terms_give_the_draws_of_absorbed_ones():
+    rows = panel(60, 900)
+    written, absorbed = (
+        wild(bh.ols(f"y ~ x + x:C(trade) {effects}", rows, cluster="state", weights="w"), "x = 0.1")
+        for effects in ("+ C(year) + C(trade)", "| year + trade")
+    )
+    assert_allclose(written.tidy()[:, -3:], absorbed.tidy()[:, -3:], rtol=1e-7)
+
+
+@pytest.mark.parametrize("n_states", [7, 20])
+@pytest.mark.parametrize("terms", ["+ C(year)", "| firm + year"])
+def test_dask_gives_the_same_draws(terms, n_states):
+    rows = panel(n_states)
+    remote = pytest.importorskip("dask.dataframe").from_pandas(rows.to_pandas(), npartitions=3)
+    tables = (
+        wild(bh.ols(f"y ~ treated + x {terms}", data, cluster="state"), "treated", "x").tidy()
+        for data in (rows, remote)
+    )
+    assert_allclose(*(table[:, 1:] for table in tables), rtol=1e-7)

@@ -172,3 +172,19 @@ def test_compare_scores_by_the_weights_and_refits_with_the_design(schools):
 def test_what_a_design_rules_out_is_refused(schools, call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call(schools)
+
+
+@pytest.mark.parametrize("value", [-1, "heavy"])
+def test_a_bad_column_of_weights_is_called_by_its_option(schools, value):
+    rows, fit = schools.with_columns(pw=pl.lit(value)), bh.ols("api00 ~ ell", schools, **DESIGN)
+    with pytest.raises(bh.BetahatError, match=r"^sampling_weights='pw'"):
+        bh.ols("api00 ~ ell", rows, **DESIGN)
+    if value == -1:
+        with pytest.raises(bh.BetahatError, match=r"^sampling_weights='pw'"):
+            bh.evaluate(fit, rows)
+
+
+def test_compare_refits_a_subpopulation_with_the_whole_design(schools):
+    poor, model = bh.source(schools, where="meals > 70"), bh.spec("ols", cluster="dnum", **DESIGN)
+    refitted = bh.compare("api00 ~ ell", poor, {"survey": model}).refit(poor, "survey")
+    assert_allclose(refitted.std_error, bh.fit("api00 ~ ell", poor, model).std_error)

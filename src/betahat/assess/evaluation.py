@@ -326,7 +326,8 @@ def roles_in(
     notes = [f"There is no column {name!r} here, so rows count equally." for name in absent]
     if "weights" in kept:
         notes.append(f"Errors are averaged with the weights in {kept['weights']!r}.")
-    return Roles.of(kept), notes
+    sampled = design.roles.sampled and weights is None and "weights" in kept
+    return replace(Roles.of(kept), sampled=sampled), notes
 
 
 def _with_positive(model: Model, positive: Label, threshold: float | None) -> ClassModel:

@@ -260,7 +260,7 @@ def _count(
     require_finite(batch, ranges)
     for role, name in roles.weight_columns().items():
         whole = role == "trials" or (role == "counts" and whole_counts)
-        _require_amount(batch, role, name, whole)
+        _require_amount(batch, roles.keyword(role), name, whole)
     counts = amount(batch, roles.counts)
     nobs = float(len(batch) if counts is None else counts.sum())
     return Census(len(batch), nobs, 0, 0, {}, ranges, fingerprint, checksums)

@@ -228,7 +228,8 @@ def _require_suitable(
                 f"In a formula, ^ crosses terms, so {expr.source}^2 is just {expr.source}. For a "
                 f"power, write I({base}^2) or poly({base}, 2)."
             )
-    amounts = {f"{role}={name!r}": fields[name] for role, name in roles.weight_columns().items()}
+    columns = roles.weight_columns().items()
+    amounts = {f"{roles.keyword(role)}={name!r}": fields[name] for role, name in columns}
     offsets = {f"offset({expr.text})": field_of(expr, fields) for expr in terms.offsets}
     for name, field in (amounts | offsets).items():
         if field.kind in _FACTOR_KINDS or field.width is not None:

@@ -64,7 +64,7 @@ class Roles:
         if self.paired:
             del own["trials"]
         if self.sampled and self.weights:
-            own["sampling_weights"] = own.pop("weights")
+            own[self.keyword("weights")] = own.pop("weights")
         return own | {"cluster": list(self.clusters)} if len(self.clusters) > 1 else own
 
     def for_estimates(self) -> "Roles":
@@ -81,6 +81,10 @@ class Roles:
     def weight_columns(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
         return self._columns(_AMOUNTS)
+
+    def keyword(self, role: str) -> str:
+        """Return the option by which the user gave a role."""
+        return "sampling_weights" if role == "weights" and self.sampled else role
 
     def labels(self) -> list[str]:
         """List the columns that group rows, whose values are labels even if they are numbers."""

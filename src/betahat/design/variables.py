@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.base import limits, tuning
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.base.errors import LimitError, UnseenLevelError, listing, suggestion
+from betahat.base.errors import DataError, LimitError, UnseenLevelError, listing, suggestion
 from betahat.base.levels import (
     MISSING_LEVEL,
     OTHER_LEVEL,
@@ -64,6 +64,7 @@ class Variable:
                 f"{self.expr.text} has {count:,} levels, which is past the limit of degree "
                 f"{limits.POLYNOMIAL_DEGREE}. For a trend over so many, use poly() or ns()."
             )
+        require_ordered(self.expr.text, self.levels or ())
         trends = polynomial_contrasts(count, count - 1)
         return np.asarray(trends / np.linalg.norm(trends, axis=1, keepdims=True))
 
@@ -210,6 +211,15 @@ class Variable:
     def __getstate__(self) -> dict[str, object]:
         # The cached lookup may list labels of rows that the fit never used.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def require_ordered(name: str, levels: Sequence[Label]) -> None:
+    """Refuse a trend over a level that `impute` or `lump` adds, which has no place in the order."""
+    if added := [level for level in (MISSING_LEVEL, OTHER_LEVEL) if level in levels]:
+        raise DataError(
+            f"{name} has the level {listing(added)}, which has no place in a trend. Fit without "
+            "impute= and lump=, or compare the levels in another way."
+        )
 
 
 def polynomial_contrasts(n_levels: int, degree: int) -> Floats:

@@ -166,7 +166,7 @@ def _sums(
     # A block's sums have a row for each cluster; with many clusters, that is one for each row.
     held = len(leverages.exact) if any(by_rows) else 0
     held += 2 * rank if max(map(len, groupings)) * rank > _SMALL_SUMS else 0
-    held += 3 * rank if plan and plan.crossing else rank if plan and not are_few[0] else 0
+    held += rank if plan and (plan.crossing or not are_few[0]) else 0
     sums, sizes, products, row_sums, planned = rows.reserve(held).reduce(summarize)
     counts = [int(np.count_nonzero(own.total())) for own in sizes]
     of_few = map(leverages.from_products, products)

@@ -81,10 +81,13 @@ class ProductsPlan:
             )
         if not self.crossing:
             return Summed(products, (), None)
-        copies = 1.0 if block.counts is None else block.counts
-        both = np.vstack([block.to_dense() * weights, scores.equations[0] * copies])
+
+        def add_up(cells: Ints, n_cells: int) -> Floats:
+            residuals = level_sums(cells, n_cells, block.counts, scores.equations)
+            return np.hstack([block.group_sums(cells, n_cells, weights), residuals])
+
         by_level = tuple(
-            GroupSums.of(codes * np.intp(size) + block.absorbed[at], self.n_clusters * size, both)
+            GroupSums.by(codes * np.intp(size) + block.absorbed[at], self.n_clusters * size, add_up)
             for at, size in enumerate(self.sizes)
             if at in self.crossing
         )

@@ -93,12 +93,13 @@ def _without_each(shares: Floats, sums: Floats) -> Floats:
 
 def products_by(groups: Ints, n_groups: int, columns: Floats) -> Floats:
     """Return each group's cross-products of (k, rows) columns, as (groups, k × k)."""
-    products = np.zeros((n_groups, len(columns) ** 2))
+    products = np.zeros((n_groups, len(columns), len(columns)))
     order, members = runs(groups)
     ordered = columns.take(order, axis=1)
     for group, run in members.items():
-        products[group] = (ordered[:, run] @ ordered[:, run].T).ravel()
-    return products
+        own = ordered[:, run]
+        np.matmul(own, own.T, out=products[group])
+    return products.reshape(n_groups, -1)
 
 
 def _crossing_effects(

@@ -10,7 +10,7 @@ from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, LimitError, counted, listing, require_choice
 from betahat.base.levels import Label, find_label, label_text
-from betahat.design.variables import polynomial_contrasts
+from betahat.design.variables import polynomial_contrasts, require_ordered
 from betahat.families.links import LOG, LOGIT
 from betahat.inference.effects.average_predictions import names_in
 
@@ -182,6 +182,8 @@ def _trends(columns: Mapping[str, Sequence[Any]]) -> Floats:
             f"'poly' is a trend over one column, not over {listing(varying)}. Choose it with "
             f"across={varying[0]!r}."
         )
+    for name in varying:
+        require_ordered(repr(name), columns[name])
     n_levels = len(next(iter(columns.values())))
     return polynomial_contrasts(n_levels, min(n_levels - 1, len(_DEGREES)))
 
