@@ -158,7 +158,7 @@ def test_past_a_limit_only_the_bootstrap_is_refused(limit, monkeypatch):
 
 @pytest.mark.parametrize("terms", ["x + z", "z + C(year) * x + C(trade)", "z + C(year) * C(trade)"])
 def test_keeping_the_sums_changes_no_judgement_of_the_clusters(terms, monkeypatch):
-    rows = panel(60, 900).with_columns(z=(2 * pl.col("z")).exp())  # which rests on few of them
+    rows = panel(60, 900).with_columns(z=(3 * pl.col("z")).exp())  # which rests on few of them
 
     def fitted():
         return bh.ols(f"y ~ {terms}", in_batches(rows, 400), cluster="state", weights="w")

@@ -59,7 +59,9 @@ class ProductsPlan:
         """Plan the sums; None past the limits, which keep them a small part of the fit."""
         if len(clusters) > limits.WILD_CLUSTERS or not 0 < rank <= limits.WILD_COLUMNS:
             return None
-        sizes, marks = list(map(len, rows.design.absorbed)), nested_effects(rows, clusters)
+        absorbed = rows.design.absorbed
+        finer = [factor.name for factor in absorbed if len(factor) >= len(clusters)]
+        sizes, marks = list(map(len, absorbed)), nested_effects(rows, clusters, finer)
         n_nested = sum(compress(sizes, marks))
         n_crossing = sum(sizes) - n_nested
         held = len(clusters) * (rank + 1) * (rank + n_crossing) + n_crossing**2
