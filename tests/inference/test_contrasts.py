@@ -155,3 +155,19 @@ def test_dask_gives_the_same_contrasts():
     formula = "Sales ~ C(ShelveLoc, poly) * US + Price"
     local, found = (shelves(rows, formula).contrast("poly").tidy() for rows in (SEATS, remote))
     assert_allclose(found[:, 2:], local[:, 2:], rtol=1e-8)
+
+
+def test_means_have_one_covariance_whether_effects_are_absorbed_or_written():
+    absorbed, written = (
+        bh.means(bh.ols(f"Sales ~ ShelveLoc {joint} US", SEATS, vcov="HC1"), SEATS, "ShelveLoc")
+        for joint in "|+"
+    )
+    assert_allclose(absorbed.vcov, written.vcov, rtol=1e-8)
+
+
+def test_polynomial_coding_changes_no_test_of_a_term():
+    tables = (
+        bh.anova(bh.ols(f"Sales ~ {g} + {g}:Price + {g}:US", SEATS), data=SEATS, kind="III")
+        for g in ("ShelveLoc", "C(ShelveLoc, poly)")
+    )
+    assert_allclose(*(table["p_value"] for table in tables), rtol=1e-7)

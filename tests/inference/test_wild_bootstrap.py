@@ -172,10 +172,10 @@ def test_keeping_the_sums_changes_no_judgement_of_the_clusters(terms, monkeypatc
 
 
 def test_factors_as_terms_give_the_draws_of_absorbed_ones():
-    rows = panel(60, 900)
+    rows = panel(120, 2000).with_columns(month=pl.int_range(2000) % 12)  # enough to stay as codes
     written, absorbed = (
-        wild(bh.ols(f"y ~ x + x:C(trade) {effects}", rows, cluster="state", weights="w"), "x = 0.1")
-        for effects in ("+ C(year) + C(trade)", "| year + trade")
+        wild(bh.ols(f"y ~ z + z:C(month) {effects}", rows, cluster="state", weights="w"), "z = 0.1")
+        for effects in ("+ C(year) + C(month)", "| year + month")
     )
     assert_allclose(written.tidy()[:, -3:], absorbed.tidy()[:, -3:], rtol=1e-7)
 
