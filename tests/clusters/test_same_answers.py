@@ -160,6 +160,8 @@ def test_options_work_unchanged(engine, table, formula, model, options):
         ("b ~ x | site + g", "logit", {"cluster": "site", "vcov": "HC3"}),
         ("b ~ x | id", "logit", {"cluster": "site"}),  # conditional
         ("y ~ x + z", "ols", {"vcov": "HAC"}),
+        ("y ~ g | site | x ~ z + w", "iv", {"cluster": "id"}),  # whose instruments are weak
+        ("b ~ x + g", "logit", {"sampling_weights": "w", "strata": "fold", "cluster": "site"}),
     ],
 )
 def test_panels_and_series_give_the_frames_answer(engine, table, formula, model, options):

@@ -218,8 +218,8 @@ def _is_corrected_alike(draw):
     if draw.errors == "survey" or draw.weights == "sampling_weights":
         return False  # clusters are charged for indicators, but not for absorbed effects
     if draw.errors == "cluster":  # R's default is HC1 for least squares alone
-        return draw.model == "ols"
-    return draw.errors in ("HC1", "jackknife") or draw.model in ("ols", "glm")
+        return draw.model in ("ols", *models.FIRST_STAGES)
+    return draw.errors in ("HC1", "jackknife") or draw.model in ("ols", "glm", *models.FIRST_STAGES)
 
 
 def altered(draw):

@@ -114,6 +114,12 @@ def test_weak_instruments_get_anderson_and_rubin(errors, instruments):
     assert_allclose(row["p_value"], p_value(0), rtol=1e-7)
     assert_allclose([p_value(row["conf_low"]), p_value(row["conf_high"])], 0.2, rtol=1e-6)
     assert_allclose(fit.test("2*x = 3").p_value, p_value(1.5), rtol=1e-7)
+    assert_allclose(fit.test("2*x = 3", "x = 1.5").tidy()["p_value"], p_value(1.5), rtol=1e-7)
+
+
+def test_a_table_says_when_no_value_suits_the_instruments():
+    data = made(0.11, seed=3).with_columns(pl.col("y") + 3 * pl.col("z3"))
+    assert "[empty]" in str(bh.table(bh.iv("y ~ w | x ~ z1 + z3", data)))
 
 
 def test_useless_instruments_bound_nothing_and_strong_ones_keep_wald():
@@ -147,15 +153,41 @@ def test_as_many_instruments_as_rows_are_not_called_strong():
     assert "Too few rows" in str(fit)
 
 
-def test_means_with_absorbed_effects_have_the_errors_of_indicators_or_none():
+@pytest.mark.parametrize("errors", ERRORS[:3] + ERRORS[4:], ids=str)
+def test_means_with_absorbed_effects_have_the_errors_of_indicators(errors):
     data = made().with_columns(h=pl.col("k").cast(pl.String))
-    for vcov in ("classical", "HC1"):
-        absorbed, written = (
-            bh.means(bh.iv(f"y ~ h {joint} g | x ~ z1", data, vcov=vcov), data, "h")
-            for joint in "|+"
-        )
-        assert_allclose(absorbed.pairs().std_error, written.pairs().std_error)
-        assert np.isnan(absorbed.std_error).all() == (vcov == "HC1")
+    absorbed, written = (
+        bh.means(bh.iv(f"y ~ h {joint} g | x ~ z1 + z2", data, **errors), data, "h")
+        for joint in "|+"
+    )
+    assert np.isfinite(written.vcov).all()
+    assert_allclose(absorbed.vcov, written.vcov)
+
+
+@pytest.mark.parametrize("kind", ["I", "II", "III"])
+@pytest.mark.parametrize("errors", [{}, {"cluster": "firm"}], ids=str)
+def test_anova_gives_a_weak_term_its_own_test(errors, kind):
+    fit = bh.iv("y ~ w | x ~ z1 + z2", made(0.11, seed=3), **errors)
+    with pytest.warns(bh.BetahatWarning, match="instruments are weak"):
+        row = bh.anova(fit, kind=kind).row(-1, named=True)
+    test = fit.test("x")
+    assert_allclose(
+        [row["statistic"], row["df"], row["p_value"]], [test.statistic, 2, test.p_value]
+    )
+
+
+def test_plots_say_that_instruments_are_weak_and_show_an_endless_interval():
+    data = made()
+    fit = bh.iv("y ~ g | x ~ z3", data)
+    for plot, arguments in [
+        (bh.plot.fitted, (fit, data)),
+        (bh.plot.terms, (fit, data)),
+        (bh.plot.means, (bh.means(fit, data, "g"),)),
+        (bh.plot.coefficients, (fit, "x")),
+    ]:
+        texts = plot(*arguments).axes[0].texts
+        assert "instruments are weak" in " ".join(texts[-1].get_text().split())
+    assert [own.xy for own in texts if getattr(own, "arrow_patch", None)] == [(0, 0), (1, 0)]
 
 
 def test_a_report_shows_the_first_stage_and_what_the_estimate_assumes():

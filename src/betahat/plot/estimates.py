@@ -94,7 +94,8 @@ def coefficients(
     units = "Each is per unit of its own term, so sizes are not comparable."
     if _share_a_unit(model, places):
         units = ""
-    return canvas.finish(ax, title, f"{unit}, with {level * 100:g}% interval", "", units, cut)
+    along = f"{unit}, with {level * 100:g}% interval"
+    return canvas.finish(ax, title, along, "", units, cut, *model.caveats)
 
 
 @checks_keywords
@@ -205,7 +206,12 @@ def captions(model: LinearModel, exponentiate: bool) -> tuple[str, str]:
 def intervals(ax: Axes, rows: Array, values: Floats, colour: str, shape: str) -> Any:
     """Draw (estimate, low, high) on each row, and return the artist of the estimates."""
     estimate, low, high = np.where(np.isfinite(values), values, np.nan)
-    ax.hlines(rows, low, high, color=colour, linewidth=1.8)
+    arrow = {"arrowstyle": "->", "color": colour, "linewidth": 1.8, "shrinkA": 0, "shrinkB": 0}
+    is_endless = np.isinf(values[1:]) & np.isfinite(estimate)
+    for edge, place in np.argwhere(is_endless).tolist():
+        row, across = rows[place], ax.get_yaxis_transform()
+        ax.annotate("", (edge, row), (estimate[place], row), across, "data", arrow)
+    ax.hlines(rows, *np.where(is_endless, estimate, [low, high]), color=colour, linewidth=1.8)
     return ax.plot(estimate, rows, shape, color=colour, markersize=5)[0]
 
 
@@ -287,4 +293,5 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
     if n_lost := int(np.isnan(values[0]).sum()):
         note += f" Not determined by the data: {n_lost} of {len(table)}."
     outcome = result.outcome.removeprefix("the ")
-    return canvas.finish(ax, "Adjusted means", names[0] if names else "", outcome, note)
+    caveats = result._estimates.model.caveats
+    return canvas.finish(ax, "Adjusted means", names[0] if names else "", outcome, note, *caveats)

@@ -252,7 +252,8 @@ def _cell(
     if "std_error" not in row:
         return first
     below = [error] if std_errors else [row["conf_low"], row["conf_high"]]
-    text = "none" if np.isnan(below).any() else ", ".join(map(written, below))
+    lacking = "none" if np.isnan(row["p_value"]) else "empty"  # a test may reject every value
+    text = lacking if np.isnan(below).any() else ", ".join(map(written, below))
     return f"{first}\n({text})" if std_errors else f"{first}\n[{text}]"
 
 

@@ -4,8 +4,10 @@ A fit keeps neither, so both come from regressing its columns on the effects aga
 training rows, with the working weights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +18,15 @@ from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.solvers.absorb.absorbing import ByLevel, LevelEquations, Tabulation, tabulate
 from betahat.solvers.absorb.within import less_effects
+from betahat.solvers.two_stage import residual_scores, two_stage
 from betahat.vcov.cluster_sums import clusterings, nested_effects, score_products
 from betahat.vcov.covariance import Covariance
 
 # The share of a variance that may come from the effects, where their part of it is not known.
 _NEGLIGIBLE = 0.05
+
+# Gives what a unit of each row's score adds to the coefficients, and those scores.
+_SlopeInfluence: TypeAlias = Callable[[Block], tuple[Floats, Floats]]
 
 
 def _regress_on_effects(model: LinearModel, rows: Rows) -> tuple[LevelEquations, ByLevel]:
@@ -101,7 +107,8 @@ class EffectSums:
         own, across = wald.scale * weights @ np.vstack(solved), np.zeros((rank, len(weights)))
         is_known = wald.is_classical
         if not is_known and rank and _has_plain_sandwich(model, rows):
-            influence = partial(_influence, model, regression, solved)
+            rows, of_slopes = _slope_influence(model, rows, regression)
+            influence = partial(_influence, of_slopes, solved)
             products = score_products(rows.reserve(2 * (rank + len(weights))), influence)
             # The fit's own covariance shows its small-sample correction.
             products *= np.trace(wald.covariance) / np.trace(products[:rank, :rank])
@@ -147,15 +154,33 @@ def _has_plain_sandwich(model: LinearModel, rows: Rows) -> bool:
     Scores add up to zero in a level, so clusters that hold whole levels show none of their error.
     """
     clusters = model.design.roles.clusters
-    if model.design.instruments:  # whose scores are those of the projected columns
-        return False
     if len(clusters) > 1 or model.options.get("vcov") in ("HAC", "HC3"):
         return False
     return not (clusters and any(nested_effects(rows, clusterings(rows)[0])))
 
 
-def _influence(model: LinearModel, regression: ByLevel, solved: ByLevel, block: Block) -> Floats:
-    """Return what one copy of each row adds to the coefficients, then to each sum's own error."""
+def _slope_influence(
+    model: LinearModel, rows: Rows, regression: ByLevel
+) -> tuple[Rows, _SlopeInfluence]:
+    """Return the rows as the estimating equations see them, and how each moves the coefficients."""
+    if not model.design.instruments:
+        return rows, partial(_of_own_columns, model, regression)
+    refit = two_stage(rows)  # since a fit does not keep its first stage
+    bread = model.basis.to_working(refit.basis.to_design(refit.second.inverse)).T
+    return refit.axes.shown(rows, refit.second), partial(_of_projected_columns, bread)
+
+
+def _of_own_columns(model: LinearModel, regression: ByLevel, block: Block) -> tuple[Floats, Floats]:
     slopes = model.wald.inverse_information @ _within_columns(model, regression, block)
+    return slopes, model.scores(block).equations[0]
+
+
+def _of_projected_columns(bread: Floats, block: Block) -> tuple[Floats, Floats]:
+    return block.dot(bread), residual_scores(block).equations[0]
+
+
+def _influence(of_slopes: _SlopeInfluence, solved: ByLevel, block: Block) -> Floats:
+    """Return what one copy of each row adds to the coefficients, then to each sum's own error."""
+    slopes, scores = of_slopes(block)
     sums = sum(own[codes] for own, codes in zip(solved, block.absorbed, strict=True))
-    return np.asarray(np.vstack([slopes, np.transpose(sums)]) * model.scores(block).equations[0])
+    return np.asarray(np.vstack([slopes, np.transpose(sums)]) * scores)

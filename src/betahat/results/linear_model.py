@@ -439,6 +439,10 @@ class LinearModel(Model):
 
     # Tables.
 
+    def own_test(self, columns: range) -> tuple[float, int, float, float] | None:
+        """Return any test of a term that replaces Wald's: F, its two df, and the p-value."""
+        return None
+
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         if not self.has("wald"):
             return {"term": self.terms, "estimate": self.coef}

@@ -16,8 +16,9 @@ from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, counted, listing
 from betahat.design import Block, Encoding, Rows
+from betahat.families.loss import Scores
 from betahat.solvers.absorb.fixed_effects import FixedEffects
-from betahat.solvers.absorb.within import Absorbed, absorb
+from betahat.solvers.absorb.within import Absorbed, absorb, with_columns
 from betahat.solvers.basis import Basis, Span, find_basis
 
 
@@ -117,8 +118,18 @@ class Axes:
         else:
             rows = replace(rows, views=())
         rows = replace(rows, views=(*rows.views, *self.rows.views), added=self.rows.added)
+        if self.absorbed:
+            combinations = np.pad(columns.to_design(np.eye(columns.rank)), ((0, 0), (0, 1)))
+            view = partial(_combined, np.vstack([combinations, regression.residual]))
+            return rows.map_blocks(view, columns.rank)
         view = partial(_with_residuals, columns, regression.residual)
         return rows.map_blocks(view, 2 * len(columns.replaced))
+
+
+def residual_scores(block: Block) -> Scores:
+    """Return the scores of a block from `Axes.shown`."""
+    weights = block.weights
+    return Scores((block.y if weights is None else block.y * weights)[None], information=weights)
 
 
 def _factored(rows: Rows) -> tuple[Rows, Span, Absorbed | None]:
@@ -143,6 +154,14 @@ def _encoded_again(design: Encoding, block: Block) -> Block:
 
 def _with_residuals(columns: Basis, residual: Floats, block: Block) -> Block:
     return replace(columns.apply(block), y=block.with_response().dot(residual))
+
+
+def _combined(combinations: Floats, block: Block) -> Block:
+    """Do as `_with_residuals` for dense columns, storing no others, which would slow every sum."""
+    dense = np.empty((1 + len(combinations), len(block)))
+    dense[0] = 1.0
+    np.matmul(combinations, block.dense[1:], out=dense[1:])
+    return replace(with_columns(block, dense), y=dense[-1])
 
 
 class TwoStage(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import frame
-from betahat.base.errors import BetahatError, DataError, counted, listing, require_choice
+from betahat.base.errors import BetahatError, DataError, counted, listing, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
@@ -90,6 +90,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         raise BetahatError(
             f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
         )
+    warn(*ordered[-1].caveats)  # since a frame has no notes
     return frame(columns).fill_nan(None)
 
 

@@ -28,6 +28,8 @@ from betahat.vcov.wald import Wald
 # Of each column of some numeric variables, by the variable's place in the design.
 _Means: TypeAlias = Mapping[int, Floats]
 
+_TEST_COLUMNS = ("statistic", "df", "df_denominator", "p_value")
+
 
 class _Change(NamedTuple):
     """What adding a term does."""
@@ -108,6 +110,11 @@ def _columns(
         "statistic": [statistic for statistic, _ in tests],
         "p_value": [p_value for _, p_value in tests],
     }
+    for row, item in enumerate(terms):
+        if (test := model.own_test(item.columns)) and not _containing(model.design, row):
+            for name, value in zip(_TEST_COLUMNS, test, strict=True):
+                if name in columns:
+                    columns[name][row] = value
     if model.has("smooths") or not model.has("deviance"):
         del columns["deviance"]
     if means:

@@ -9,13 +9,11 @@ from scipy import linalg, special
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import collecting_warnings
-from betahat.design import Block
-from betahat.families.loss import Scores
 from betahat.linalg.inverse import Inverse
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import with_errors
-from betahat.solvers.two_stage import Regression, TwoStage
+from betahat.solvers.two_stage import Regression, TwoStage, residual_scores
 from betahat.vcov.anderson_rubin import AndersonRubin
 from betahat.vcov.wald import Wald, wald_statistic
 
@@ -36,12 +34,6 @@ class FirstStage(NamedTuple):
     test: Test
     partial_r_squared: float
     conditional: float  # Sanderson and Windmeijer's F, given the other endogenous columns
-
-
-def residual_scores(block: Block) -> Scores:
-    """Return the scores of a block from `Axes.shown`."""
-    weights = block.weights
-    return Scores((block.y if weights is None else block.y * weights)[None], information=weights)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,14 +11,14 @@ from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Roles, Rows, prepare
 from betahat.formula import parse
 from betahat.linalg.inverse import Inverse
-from betahat.models.iv.diagnostics import Diagnostics, residual_scores
+from betahat.models.iv.diagnostics import Diagnostics
 from betahat.models.iv.records import InstrumentalFit, InstrumentalModel
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import refuse_leverage_kinds, with_errors
 from betahat.solvers.absorb.fixed_effects import pruned
-from betahat.solvers.two_stage import TwoStage, two_stage
+from betahat.solvers.two_stage import TwoStage, residual_scores, two_stage
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 
 _WEAK_F = 10  # Staiger and Stock's rule
@@ -139,8 +139,8 @@ def _with_diagnostics(model: InstrumentalModel, solved: TwoStage) -> Instrumenta
         note = f"The instruments are weak for {names} ({kind} F {number(least)}, under {_WEAK_F}). "
         model = replace(model, anderson_rubin=tests.anderson_rubin() if is_alone else None)
         note += (
-            "Its own test and interval are Anderson and Rubin's, which allow for that. The "
-            "estimates may be biased, and whatever rests on standard errors is unreliable."
+            "Its coefficient's test and interval are Anderson and Rubin's. Estimates may be "
+            "biased, and other intervals, as of effects or curves, are unreliable."
             if model.anderson_rubin
             else "The estimates may be biased, and their tests and intervals are unreliable."
         )

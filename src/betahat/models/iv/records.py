@@ -60,6 +60,12 @@ class InstrumentalModel(LinearModel):
                 columns[name][own.place] = value
         return columns
 
+    def own_test(self, columns: range) -> tuple[float, int, float, float] | None:
+        if not (own := self.anderson_rubin) or own.place not in columns:
+            return None
+        statistic, p_value = own.test(0.0)
+        return statistic, own.df, own.df_denominator, p_value
+
     def first_stage_columns(self) -> dict[str, Any]:
         """Return the columns of `first_stage`."""
         stages = self.first_stages
@@ -127,11 +133,12 @@ def _described(name: str, test: Test) -> str:
 class AndersonRubinTest(WaldTest):
     """A test of the coefficient that has weak instruments; see `InstrumentalFit.test`."""
 
-    _left_less_right: AndersonRubin
+    _left_less_right: tuple[AndersonRubin, ...]
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
-        row = self._left_less_right.row(level)
-        return super().tidy(level, exponentiate=exponentiate).with_columns(**row)
+        rows = [own.row(level) for own in self._left_less_right]
+        columns = frame({name: [row[name] for row in rows] for name in rows[0]})
+        return super().tidy(level, exponentiate=exponentiate).with_columns(columns)
 
     def summary(self) -> Summary:
         return replace(super().summary(), title="Anderson-Rubin test", notes=self._model.caveats)
@@ -153,15 +160,18 @@ class InstrumentalFit(CoefficientFit):
             return found
         groups = {item.name: item.columns for item in model.design.layout.terms}
         read = read_hypotheses(hypotheses, model.terms, groups)
-        if np.flatnonzero(read.contrasts).tolist() != [own.place]:
+        multiples = read.contrasts[:, own.place]
+        if not multiples.all() or np.count_nonzero(read.contrasts) > len(multiples):
             return found
-        multiple = float(read.contrasts[0, own.place])
-        own = replace(own, origin=float(found.estimate[0]), unit=own.unit * multiple)
-        statistic, p_value = own.test(0.0)
+        each = tuple(
+            replace(own, origin=estimate, unit=own.unit * multiple)
+            for estimate, multiple in zip(found.estimate.tolist(), multiples.tolist(), strict=True)
+        )
+        statistic, p_value = each[0].test(0.0)  # any others say the same
         found = replace(
             found, statistic=statistic, p_value=p_value, df=own.df, df_residual=own.df_denominator
         )
-        return AndersonRubinTest(**vars(found), _left_less_right=own)
+        return AndersonRubinTest(**vars(found), _left_less_right=each)
 
     def first_stage(self) -> "pl.DataFrame":
         """Test the instruments, under the fit's errors, with a row for each endogenous column.
