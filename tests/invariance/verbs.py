@@ -364,6 +364,25 @@ def plot(run):
         curves = [line.get_ydata() for line in ax.lines if len(line.get_ydata()) > 20]
         depends = ("baseline",) if len(curves) > 1 else ()  # of several classes
         yield Figure("dose-response", np.sort(curves, axis=0), depends)
+        # An event study refuses labels with no order, once ref= has moved one of them.
+        if run.draw.coding != "baseline":
+            yield from _event_study(run)
+
+
+def _event_study(run):
+    """Take the levels of g as periods, and x as the treatment wherever its slope goes by them."""
+    if run.draw.terms == "cells":  # where g alone has no one meaning
+        return
+    term, unit = ("x:g", run.unit("x")) if run.draw.terms in ("slopes", "nested") else ("g", 1.0)
+    ax = Canvas().add_subplot()
+    bh.plot.event_study(run.fit, term, reference=run.label("g", "a"), ax=ax)
+    points = np.sort([line.get_ydata() for line in ax.lines[2:-1]]) * unit
+    depends = ("baseline",) if len(points) > 1 else ()
+    yield Figure("event study", points, depends)
+    lengths = [
+        np.ptp(bar[:, 1]) for own in ax.collections for bar in own.get_segments() if len(bar)
+    ]
+    yield Figure("event study's bars", np.sort(lengths) * unit, (*depends, "correction"))
 
 
 def diagnostics(run):

@@ -78,6 +78,29 @@ def test_a_period_without_treated_rows_is_named_and_not_drawn():
         drawn(bh.plot.event_study, fit, "law:time", reference=2)
 
 
+@pytest.mark.parametrize("coding", ["treatment", "sum"])
+def test_a_separated_period_leaves_the_others(coding):
+    data = PANEL.with_columns(pl.col("k") * (pl.col("g") != "c"))
+    with quietly():
+        fit = bh.poisson(f"k ~ C(g, {coding})", data)
+    a, b = (data.filter(g=level)["k"].mean() for level in "ab")
+    points = drawn(bh.plot.event_study, fit, "g").lines[2].get_ydata()
+    assert_allclose(points, [0, np.log(b / a), np.nan], atol=1e-7)
+
+
+def test_a_wider_interaction_is_named():
+    ax = drawn(bh.plot.event_study, study("law * C(time)"), "time")
+    assert "also depend on 'law:C(time)'" in " ".join(ax.texts[0].get_text().split())
+
+
+def test_pooled_levels_share_one_fitted_curve():
+    rare = pl.when(pl.int_range(pl.len()) < 12).then(pl.format("r{}", pl.int_range(pl.len()) % 6))
+    data = PANEL.with_columns(g=rare.otherwise("g"))
+    with quietly():
+        ax = drawn(bh.plot.fitted, bh.ols("y ~ x + g", data, lump=5), data)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b", "c", "(other)"]
+
+
 def test_a_trend_that_is_not_identified_is_refused():
     treated = STATES.filter(law=1).with_columns(since=pl.col("year") - pl.col("adopted"))
     with pytest.raises(bh.BetahatError, match="never"):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, DataError, require_share
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import Label, label_text
+from betahat.base.levels import OTHER_LEVEL, Label, label_text
 from betahat.design import Block, Rows, Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
@@ -40,6 +41,7 @@ from betahat.results.intervals import (
 )
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
+from betahat.sources import Batch
 from betahat.vcov.wald import critical_value
 
 _POINTS = 200
@@ -86,7 +88,8 @@ def fitted(
         A column that the model predicts from; by default the first numeric one.
     by : str or False, optional
         Another, which gets a curve for each level, or for a number's 10th, 50th and 90th
-        percentiles. By default, the first factor with up to six levels.
+        percentiles. By default, the first factor with up to six levels. Levels that `lump` pooled
+        count as one.
     level : float
         Of the bands.
     scale : {"response", "original"}
@@ -130,7 +133,8 @@ def fitted(
         levels = along.levels(rows) if along.discrete else ()
         crowded = by is None and len(levels) > _MOST_GROUPS
         batch, held = sample.block.batch, typical_values(model, sample)
-        group, groups = _grouping(model, rows, sample, along, False if crowded else by)
+        group, named = _grouping(model, rows, sample, along, False if crowded else by)
+    groups = list(named)
     if by is None and group and not _can_vary(model, sample, held, group, groups):
         group = None
     if along.discrete:
@@ -147,7 +151,7 @@ def fitted(
             model, synthetic_rows(model.design, sample, place, {along: column}), level, sample
         )
         if group:
-            found = [found[0]._replace(name=group.written(place[group]))]
+            found = [found[0]._replace(name=named[place[group]])]
         curves += found
     if len(grid) > 1 and all(np.isfinite(curve.values).sum() < 2 for curve in curves):
         raise DataError(
@@ -163,7 +167,8 @@ def fitted(
         canvas.name_ticks(ax.xaxis, list(map(along.written, levels)))
     else:
         along.mark(ax.xaxis)
-    owners = group.codes(batch, groups) if group and group.discrete else None
+    # Levels that are not listed are pooled with the last.
+    owners = group.codes(batch, groups) % len(groups) if group and group.discrete else None
     many = has_classes(model) and len(model.classes) > 2
     ys, scaled = _responses(model, sample, held, [along, group])
     if original is not model:
@@ -191,6 +196,7 @@ def fitted(
         scaled,
         typical,
         sample.note,
+        *model.caveats,
     )
 
 
@@ -206,28 +212,43 @@ def _at_median_effect(model: Model, sample: Sample) -> Sample:
 
 def _grouping(
     model: Model, rows: Rows, sample: Sample, along: Predictor, by: object
-) -> tuple[Predictor | None, Sequence[Label]]:
-    """Choose the predictor that has a curve for each of some values."""
+) -> tuple[Predictor | None, dict[Label, str]]:
+    """Choose the predictor that has a curve for each of some values, and name those."""
     others = [each for each in predictors_of(model.design) if each != along]
     if by is False:
-        return None, ()
+        return None, {}
     if has_classes(model) and len(model.classes) > 2:
         if by is not None:
             raise BetahatError("With more than two classes each has a curve, so leave by= out.")
-        return None, ()
+        return None, {}
     if by is None:
-        found = ((each, each.levels(rows)) for each in others if each.discrete)
-        return next((pair for pair in found if len(pair[1]) <= _MOST_GROUPS_UNASKED), (None, ()))
+        found = ((each, _named_levels(each, rows, sample)) for each in others if each.discrete)
+        return next((pair for pair in found if len(pair[1]) <= _MOST_GROUPS_UNASKED), (None, {}))
     group = find_predictor(others, by, "by")
     if not group.discrete:
         values = sample.quantiles(group.numbers(sample.block.batch), [0.1, 0.5, 0.9])
-        return group, np.unique(values).tolist()
-    if len(levels := group.levels(rows)) > _MOST_GROUPS:
+        return group, {value: group.written(value) for value in np.unique(values).tolist()}
+    if len(levels := _named_levels(group, rows, sample)) > _MOST_GROUPS:
         raise BetahatError(
             f"{by!r} has {len(levels):,} levels, and more than {_MOST_GROUPS} curves cannot be "
             "told apart. Pass it as x, or pass fewer rows."
         )
     return group, levels
+
+
+def _named_levels(factor: Predictor, rows: Rows, sample: Sample) -> dict[Label, str]:
+    """Name a factor's levels. Those that `lump` pooled share a curve, so one stands for them."""
+    levels, design = factor.levels(rows), rows.design
+    column = column_of(levels, np.arange(len(levels)), sample.block.batch.columns[factor.column])
+    batch = Batch({factor.column: column}, range(len(levels)))
+    is_pooled = np.full(len(levels), not factor.is_offset)
+    for variable in design.variables:
+        if factor.column in (reads := set(columns_of(variable.expr))):
+            if len(reads) > 1 or OTHER_LEVEL not in (known := variable.levels or ()):
+                return {level: factor.written(level) for level in levels}
+            is_pooled &= variable.values(batch, design.state) == known.index(OTHER_LEVEL)
+    kept = {level: factor.written(level) for level in compress(levels, ~is_pooled)}
+    return kept | dict.fromkeys(list(compress(levels, is_pooled))[:1], OTHER_LEVEL)
 
 
 def _can_vary(

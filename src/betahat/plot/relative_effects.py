@@ -37,12 +37,12 @@ from betahat.plot.term_effects import (
     effect_unit,
     level_range,
     panel_of,
+    with_bands,
 )
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.wald_tests import ratios_if_asked
-from betahat.vcov.wald import wald_columns
 
 _POINTS = 200
 _RUG_MARKS = 200
@@ -116,6 +116,11 @@ def event_study(
         if own is not time and own.levels:
             control, treated = map(label_text, own.levels)
             notes.append(f"{own.expr.text} = {treated} against {control}.")
+    own_variables = set(item.term.variables)
+    if wider := [
+        x.name for x in model.design.layout.terms if own_variables < set(x.term.variables)
+    ]:
+        notes.append(f"Effects also depend on {listing(wider)}, here taken as zero.")
     if lost := [texts[place] for place in np.flatnonzero(~shown)]:
         notes.append(f"No estimate for {listing(lost)}.")
     if model.has("wald"):
@@ -334,21 +339,11 @@ def _treatment_columns(item: Placed, time: Variable, periods: Sequence[Label]) -
 
 def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: float) -> list[Curve]:
     """Estimate contrasts of a term's columns in each equation; NaN where they are not estimable."""
-    null, curves = model.basis.null_vector, []
-    lost = False if null is None else np.abs(changes @ null[item.columns]) > 1
-    labels = list(map(label_text, model.equation_labels)) or [""]
-    for label, places in zip(
-        labels, model.places(item.columns).reshape(len(labels), -1), strict=True
-    ):
-        coef = np.where(model.aliased[places], 0.0, model.coef[places])
-        is_endless = (changes != 0) @ ~np.isfinite(coef)
-        values = np.where(lost | is_endless, np.nan, changes @ np.where(np.isfinite(coef), coef, 0))
-        bands = []
-        if model.has("wald"):
-            contrasts = changes @ np.nan_to_num(model.coefficients.contrasts_of(places))
-            errors = np.sqrt(model.covariance.variances(contrasts))
-            table = wald_columns(values, errors, model.wald.df_of(contrasts), level)
-            ends = np.array([table["conf_low"], table["conf_high"]])
-            bands = [np.where(changes.any(axis=1), ends, 0.0)]
-        curves.append(Curve(label, values, bands))
-    return curves
+    whole = np.zeros((len(changes), model.design.width))
+    whole[:, item.columns] = changes
+    values = model.centred @ whole.T
+    if (null := model.basis.null_vector) is not None:
+        values[:, np.abs(whole @ null) > 1] = np.nan
+    if limit := model.limit:
+        values[np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance] = np.nan
+    return with_bands(model, "", values, model.basis.of_rows(whole), level)

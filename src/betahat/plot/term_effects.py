@@ -124,7 +124,7 @@ def terms(
     for ax, panel in zip(drawn, panels, strict=True):
         notes = _draw_panel(ax, fixed, sample, held, panel, level, residuals)
         if ax is drawn[0]:
-            notes.append(sample.note)
+            notes += [sample.note, *model.caveats]
         figure = canvas.finish(
             ax, _title(fixed.design, panel), panel.along.name, effect_unit(model), *notes
         )
@@ -308,12 +308,19 @@ def effect_curves(
     """Give each equation's values on a grid, less their weighted mean over the rows `own`."""
     values = grid.dot(model.centred) - (own.dot(model.centred) @ weights)[:, None]
     values[:, hidden | (_is_determined(model, grid) == 0)] = np.nan
+    changes = model.basis.apply(grid).toarray() - model.basis.apply(own).tdot(weights)
+    return with_bands(model, name, values, changes, level)
+
+
+def with_bands(
+    model: LinearModel, name: str, values: Floats, changes: Floats, level: float
+) -> list[Curve]:
+    """Make curves of (equations, points) values, from (points, working columns) changes."""
     labels, curves = list(map(label_text, model.equation_labels)) or [""], []
     for equation, (label, curve) in enumerate(zip(labels, values, strict=True)):
         bands = []
         if model.has("wald"):
-            basis, contrasts = model.basis, np.zeros((len(grid), len(model.working)))
-            changes = basis.apply(grid).toarray() - basis.apply(own).tdot(weights)
+            basis, contrasts = model.basis, np.zeros((len(changes), len(model.working)))
             contrasts[:, equation * basis.rank : (equation + 1) * basis.rank] = changes
             errors = np.sqrt(model.covariance.variances(contrasts))
             margin = critical_values(level, model.wald.df_of(contrasts)) * errors
