@@ -39,7 +39,7 @@ FEATURES = {
     "lump": (False, True),
     "quirk": ("none", "aliased", "empty cell", "separated", "steep", "skewed"),
     # These apply only to the second run, as do "indicators", "repeated" and "sparse".
-    "coding": ("treatment", "sum", "baseline"),
+    "coding": ("treatment", "sum", "baseline", "poly"),
     "labels": ("same", "text", "numbers", "long ids"),
     "units": (False, True),
     "origin": (False, True),
@@ -97,11 +97,16 @@ def is_possible(draw):
     is_conditional = spec.model == "logit" and (
         draw.absorbed == "short" or (draw.absorbed == "one" and has_few_rows)
     )
+    # A `unit` has 12 rows. Gaps or a fold leave under ten, which a binomial fit refuses.
+    loses_rows = draw.gaps == "dropped" or draw.verb in ("cross_validate", "compare")
+    is_under_ten = has_few_rows or (
+        loses_rows and draw.counts == "none" and draw.weights != "trials"
+    )
     conflicts = (
         is_conditional
         and (is_clustered or is_stratified or has_sampling_weights),  # they split its levels
         is_conditional and draw.verb in ("means", "observed means", "plot", "plot.diagnostics"),
-        response == "two" and not is_conditional and draw.absorbed == "short" and has_few_rows,
+        response == "two" and not is_conditional and draw.absorbed == "short" and is_under_ten,
         not verb_table.works(model, absorbs, draw.verb.replace("leave one out", "cross_validate")),
         absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),
         draw.weights != "none" and not models.takes(model, draw.weights),
@@ -120,6 +125,7 @@ def is_possible(draw):
         draw.verb == "bootstrap" and draw.errors == "two-way",
         draw.untidy and (verb.fits_again or draw.terms == "sparse" or draw.source == "stata"),
         draw.terms == "sparse" and draw.source != "arrays",
+        draw.coding == "poly" and (draw.lump or draw.gaps == "imputed"),  # levels with no order
         draw.quirk == "empty cell" and draw.terms not in ("cells", "plain"),
         draw.quirk == "separated" and (response in ("y", "amount") or spec.model in ("lda", "qda")),
         is_firth and (draw.errors != "classical" or has_sampling_weights),

@@ -97,6 +97,7 @@ class Run:
             factors[name] = {
                 "treatment": f"C({name})" if is_number else name,
                 "sum": f"C({name}, sum)",
+                "poly": f"C({name}, poly)",
                 "baseline": f"C({name}, ref={self.label(name, other)!r})",
             }[changes.coding]
         terms = TERMS[draw.terms].format(**factors)
@@ -225,7 +226,7 @@ def _is_corrected_alike(draw):
 def altered(draw):
     """Name what a draw's changes do alter, so that figures which depend on it are passed over."""
     aspects = {
-        "contrasts": draw.coding == "sum",
+        "contrasts": draw.coding in ("sum", "poly"),
         "baseline": draw.coding == "baseline" or draw.labels in _LABELS,
         "labels": draw.labels != "same",
         "units": draw.units,
