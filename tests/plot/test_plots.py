@@ -61,6 +61,8 @@ CALLS = {
     "descent": lambda: ([{X: logit()}], X),
     "diagnostics": lambda: ([bh.ols(f"`{X}` ~ z", awkward()), awkward()], X),
     "distributions": lambda: ([FORMULA, awkward()], LEVELS[1]),
+    "dose_response": lambda: ([logit(), awkward(), X], X),
+    "event_study": lambda: ([logit(), f"`{G}`"], LEVELS[1]),
     "fitted": lambda: ([logit(), awkward()], LEVELS[0]),
     "flexibility": lambda: ([bh.flexibility(FORMULA, awkward(), "knn", k=[1, 30], folds=3)], "knn"),
     "gains": lambda: ([compared()], X),
@@ -114,14 +116,16 @@ def test_each_plot_refuses_what_it_cannot_draw_and_leaves_no_figure(name):
         "boundaries",
         "diagnostics",
         "distributions",
+        "dose_response",
         "fitted",
         "observed",
         "projection",
         "regions",
         "terms",
     )
+    takes_name = name in ("dose_response", "event_study")
     with pytest.raises(bh.BetahatError, match=f"plot.{name} needs"):
-        getattr(bh.plot, name)(3, *[awkward()] * takes_data)
+        getattr(bh.plot, name)(3, *[awkward()] * takes_data, *["z"] * takes_name)
     assert not pyplot.get_fignums()
 
 
