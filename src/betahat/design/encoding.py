@@ -64,6 +64,7 @@ class Encoding:
     conditional: bool = False  # on the total response in each level of the one absorbed factor
     sample: SampleDesign | None = None  # of a survey; without it, the rows at hand are all of one
     instruments: Instruments | None = None
+    weight_scale: float = 1.0  # by which blocks multiply weights; see `with_mean_weight_of_one`
 
     @cached_property
     def with_instruments(self) -> "Encoding":
@@ -75,8 +76,6 @@ class Encoding:
             return joint
         centres = np.insert(self.column_centres, own.columns[0], own.centres)
         return replace(joint, centre=np.append(centres, self.response_centre)[joint.layout.places])
-
-    weight_scale: float = 1.0  # by which blocks multiply weights; see `with_mean_weight_of_one`
 
     @cached_property
     def absorbed(self) -> tuple[Grouping, ...]:
