@@ -178,6 +178,8 @@ def quantile_explanation(fit: Any, theirs: Figures, gaps: dict[str, float]) -> s
         return None
     if "coef" in gaps:
         return None if fit.is_unique else "a quantile is not unique: the same loss"
+    if "too few or too tied" in " ".join(fit.notes) or "Powell" in str(fit):
+        return "a quantile's rows are too few or too tied for nid"
     if theirs["tied"][0]:
         return "a quantile's errors come from fits that are not unique"
     return "R takes 1.5e-8 from each gap between quantiles" if gaps["std_error"] < 1e-3 else None

@@ -142,6 +142,7 @@ def test_several_quantiles_are_the_fits_to_each(tmp_path):
     for each in (fits, bh.load(tmp_path / "fits.json")):
         assert each.tidy()["tau", "term"].rows()[1:3] == [(0.25, "income"), (0.75, "Intercept")]
         assert_allclose(each[0.75].vcov, one.vcov)
+        assert_allclose(each.std_error[1], one.std_error)
         assert_allclose(each.predict(data)[:, 1], one.predict(data))
         assert_allclose(each.augment(data)["fitted_0.75"], one.predict(data))
         assert each.glance()["tau"].to_list() == list(each) == [0.25, 0.75]
@@ -166,13 +167,54 @@ def test_crossing_in_the_training_rows_is_counted():
 def test_errors_that_cannot_be_trusted_are_withheld_or_flagged():
     rng = np.random.default_rng(0)
     data = {"x": rng.normal(size=2000), "y": rng.poisson(2, 2000), "z": rng.normal(size=2000)}
-    with pytest.warns(bh.BetahatWarning, match="no standard errors"):
-        fit = bh.quantile("y ~ x", data)
-    assert fit.coef.tolist() == [2, 0] and np.isnan(fit.std_error).all()
+    for formula, tau in [("z ~ 1", 0.9999), ("I(2 * x) ~ x", 0.5)]:
+        with pytest.warns(bh.BetahatWarning, match="no standard errors"):
+            assert np.isnan(bh.quantile(formula, data, tau=tau).std_error).all()
     with pytest.warns(bh.BetahatWarning, match="passes through"):
         bh.quantile("y ~ 1", data, tau=0.42)
     with pytest.warns(bh.BetahatWarning, match="Only about 4 rows"):
         bh.quantile("z ~ x", data, tau=0.998)
+
+
+@pytest.mark.parametrize("errors", [{}, {"vcov": "HC1"}])
+@pytest.mark.parametrize("n_rare", [1, 3])
+def test_a_rare_level_borrows_its_spread_and_costs_the_others_nothing(n_rare, errors):
+    rng, n = np.random.default_rng(0), 2000
+    x, g = rng.normal(size=n), np.where(np.arange(n) < n_rare, "rare", np.resize(["a", "b"], n))
+    data = pl.DataFrame({"y": x + rng.normal(size=n), "x": x, "g": g})
+    with pytest.warns(bh.BetahatWarning, match=r"errors of 'g\[rare\]' take"):
+        fit = bh.quantile("y ~ x + g", data, **errors)
+    without = bh.quantile("y ~ x + g", data[n_rare:], **errors)
+    assert_allclose(fit.std_error[:3], without.std_error, rtol=0.05)
+    assert 0.8 < fit.std_error[3] / np.sqrt(np.pi / 2 / n_rare) < 1.5
+
+
+@pytest.mark.parametrize("n", [40, 400])
+def test_intervals_cover_the_quantiles_of_counts(n):
+    rng, g, covered = np.random.default_rng(0), np.arange(n) % 2, []
+    for _ in range(60):
+        with quietly():
+            fit = bh.quantile("y ~ g", {"y": rng.poisson(1 + g), "g": g})
+        covered.append(np.abs(fit.coef - 1) < 1.96 * fit.std_error)
+    assert np.mean(covered, axis=0).min() >= 0.85
+
+
+def test_a_fit_deep_in_ties_has_kernel_errors():
+    y = np.repeat([0.0, 1.0, 2.0], [200, 600, 200])
+    with pytest.warns(bh.BetahatWarning, match="passes through 600 rows"):
+        fit = bh.quantile("y ~ 1", {"y": y})
+    step = (norm.ppf(0.975) ** 2 * 1.5 * norm.pdf(0) ** 2 / 1000) ** (1 / 3)
+    density = norm.pdf(y, 1, 0.2 / norm.pdf(0) * 2 * norm.ppf(0.5 + step)).mean()
+    assert_allclose(fit.std_error, 0.5 / density / np.sqrt(1000))
+    assert "Powell" in str(fit)
+
+
+def test_skipping_the_zeros_of_a_large_factor_changes_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(size=2000), "x": rng.normal(size=2000), "g": np.arange(2000) % 40}
+    fit = bh.quantile("y ~ x + C(g)", data)
+    monkeypatch.setattr(tuning, "QUANTILE_SPARSE_COLUMNS", 1000)
+    assert_allclose(fit.coef, bh.quantile("y ~ x + C(g)", data).coef, atol=1e-10)
 
 
 def test_a_transform_is_undone_without_smearing():

@@ -160,6 +160,7 @@ QUANTILE_NEAR_ROWS_A_COLUMN = 50  # at least
 QUANTILE_START_MULTIPLE = 16  # of those, the size of the sample that gives the start
 # A step of the simplex method first sorts only this many of the rows in its way.
 QUANTILE_SORTED_ROWS = 128
+QUANTILE_SPARSE_COLUMNS = 30  # from which it looks for zeros to skip
 
 # --- Fixed effects --------------------------------------------------------------------------------
 

@@ -112,6 +112,10 @@ class SeveralQuantiles(Model):
         shared = [fact for member in self.members for fact in member.facts()[1:]]
         return list(dict.fromkeys(shared))
 
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        each = [member.statistics() for member in self.members]
+        return {"quantiles": {name: [own[name] for own in each] for name in each[0]}}
+
     def grids(self) -> list[Grid]:
         return [
             Grid(grid.columns, f"Quantile {member.tau:g}, pinball loss {number(member.pinball)}")
@@ -155,6 +159,11 @@ class QuantileFits(Fit):
     def coef(self) -> Floats:
         """The estimates, as (quantiles, terms)."""
         return np.array([member.coef for member in self._model.members])
+
+    @property
+    def std_error(self) -> Floats:
+        """The standard errors of `coef`."""
+        return np.array([self[tau].std_error for tau in self])
 
     def glance(self) -> Any:
         """Return a Polars frame with a row of statistics for each quantile."""

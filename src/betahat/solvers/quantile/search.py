@@ -5,7 +5,7 @@ the others that thins with distance. The simplex method then minimises the loss 
 gradient and these rows' kinks. Once a step passes no row that was left out, it is the solution.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -97,7 +97,19 @@ def _solve(
     x = problem.whiten.T @ held.x.T / held.lengths
     weights = held.weights * held.stands_for * held.lengths
     whitened = None if pull is None else pull @ problem.whiten
-    return best_vertex(x, residuals / held.lengths, weights, tau, whitened)
+    along = _product(problem, held, x)
+    return best_vertex(x, residuals / held.lengths, weights, tau, whitened, along)
+
+
+def _product(problem: Problem, held: Held, x: Floats) -> Callable[[Floats], Floats]:
+    """Return what multiplies a direction by the whitened rows `x`, using any zeros of factors."""
+    is_wide = problem.width >= tuning.QUANTILE_SPARSE_COLUMNS
+    if not is_wide or 8 * np.count_nonzero(held.x) > x.size:  # a sparse value costs about eight
+        return x.T.dot
+    from scipy.sparse import csr_array
+
+    rows = csr_array(held.x)
+    return lambda direction: rows @ (problem.whiten @ direction) / held.lengths
 
 
 def _advance(problem: Problem, search: _Search, probe: _Probe, look: _Look) -> None:

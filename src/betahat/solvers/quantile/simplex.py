@@ -4,6 +4,7 @@ A vertex is a plane through as many rows as it has coefficients. A step releases
 moves past other rows for as long as the loss falls. The row at which it stops takes the place.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,17 @@ class Vertex(NamedTuple):
 
 
 def best_vertex(
-    x: Floats, residuals: Floats, weights: Floats, tau: float, pull: Floats | None = None
+    x: Floats,
+    residuals: Floats,
+    weights: Floats,
+    tau: float,
+    pull: Floats | None,
+    along: Callable[[Floats], Floats],
 ) -> Vertex | None:
     """Minimise the loss; None if it has no minimum, as may happen to a sample with a `pull`.
 
     `x` is (columns, rows), with uncorrelated columns and rows of unit length. `pull` is minus the
-    gradient at the start, if it is that of more rows than these.
+    gradient at the start, if it is that of more rows than these. `along(v)` is `v @ x`.
     """
     width = len(x)
     residuals, sides = residuals.copy(), np.where(residuals < 0, -1.0, 1.0)
@@ -48,7 +54,7 @@ def best_vertex(
         j = int(np.where(wanted, slopes, np.inf).argmin())
         side = 1.0 if rising[j] < falling[j] else -1.0
         direction = edges[:, j] * (-side / lengths[j])
-        moves = direction @ x
+        moves = along(direction)
         passed = _rows_passed(residuals, moves, sides, weights, -slopes[j] - flat[j])
         if passed is None:
             return None
