@@ -139,9 +139,11 @@ def _shown_densities(
     if borrowed.all():
         return densities, borrowed
     steep = densities > _SUSPECT_DENSITY * np.quantile(densities[~borrowed], 0.5, method="lower")
-    if steep.any():
+    between = 2 * bandwidth(model.tau, model.nobs)  # the share of rows between the neighbours
+    # In a table so small that every axis is short of rows, none has a better density to lend.
+    if steep.any() and between * model.nobs > 3 * _FEWEST_BETWEEN * model.rank:
         effective_rows = 1 / working.reduce(partial(_squared_shares, axes[:, steep].T))
-        borrowed[steep] = effective_rows * 2 * bandwidth(model.tau, model.nobs) < _FEWEST_BETWEEN
+        borrowed[steep] = between * effective_rows < _FEWEST_BETWEEN
     return np.where(borrowed, np.median(densities[~borrowed]), densities), borrowed
 
 
