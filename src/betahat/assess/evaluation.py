@@ -158,7 +158,7 @@ def evaluate(
     by: str | None = None,
     weights: str | None = None,
     scale: Scale = "response",
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
 ) -> Evaluation:
     """Measure a fit's predictions against the responses in `data`.
 
@@ -183,7 +183,7 @@ def evaluate(
         A column to average the errors with, in place of any that the fit has.
     scale : {"response", "original"}
         After a fit to log(y) and the like, "original" judges its predictions of y itself.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
 
     Returns

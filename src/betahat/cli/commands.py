@@ -179,7 +179,7 @@ def predict(
     population: Annotated[
         bool, Option("--population", help="Put a mixed model's random effects at zero.")
     ] = False,
-    unseen: UnseenFlag = "error",
+    unseen: UnseenFlag = None,
     reading: FileFlags,
 ) -> None:
     """Copy every row, adding a saved model's predictions."""
@@ -212,7 +212,7 @@ def evaluate(
     positive: PositiveFlag = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also judge each group.")] = None,
     scale: _ScaleFlag = "response",
-    unseen: UnseenFlag = "error",
+    unseen: UnseenFlag = None,
     report: ReportFlag = None,
     as_json: JsonFlag = False,
     reading: FileFlags,

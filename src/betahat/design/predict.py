@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,13 +25,14 @@ from betahat.sources import as_source
 from betahat.sources.batch import Batch
 from betahat.sources.table import LocalRows, Table
 
-Unseen: TypeAlias = Literal["error", "missing"]
+# None refuses a new level, unless `impute`, `lump` or a penalty has given it a prediction.
+Unseen: TypeAlias = Literal["error", "missing"] | None
 
 LOST_TO_COLLINEARITY = (
     "they break a dependency among the training columns, so the data does not determine them."
 )
 
-_UNSEEN = get_args(Unseen)
+_UNSEEN = ("error", "missing")
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
@@ -52,7 +53,8 @@ def why_undetermined(design: Encoding) -> str:
 
 def require_unseen(unseen: object) -> None:
     """Refuse an unknown way to treat unseen levels."""
-    require_choice("unseen", unseen, _UNSEEN)
+    if unseen is not None:
+        require_choice("unseen", unseen, _UNSEEN)
 
 
 class _Skipped(NamedTuple):
@@ -126,7 +128,7 @@ class Scorer(NamedTuple):
     design: Encoding
     compute: Callable[[Block], Floats]  # gives (size, rows)
     size: int
-    unseen: Unseen = "error"
+    unseen: Unseen = None
     block_rows: int | None = None  # for a search, which is dear and has its own best size
     # Of a separated fit: its mean or its classes' probabilities, whose zeros are warned of.
     separated: Callable[[Block], Floats] | None = None

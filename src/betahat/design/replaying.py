@@ -47,7 +47,7 @@ def columns_replayed(design: Encoding, roles: Roles) -> list[str]:
 
 @contextmanager
 def replay(
-    design: Encoding, data: object, *, roles: Roles | None = None, unseen: Unseen = "error"
+    design: Encoding, data: object, *, roles: Roles | None = None, unseen: Unseen = None
 ) -> Iterator[Rows]:
     """Give the usable rows of `data`, responses included, through a design learned elsewhere.
 

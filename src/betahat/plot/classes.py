@@ -35,7 +35,7 @@ def distributions(
     data: object,
     columns: str | Sequence[str] | None = None,
     *,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     axes: object = None,
 ) -> Figure:
     """Draw each predictor's distribution in each class: boxes for numbers, shares for factors.
@@ -48,7 +48,7 @@ def distributions(
         Rows with their classes.
     columns : str or list of str, optional
         The predictors to draw; by default the first 12.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     axes : list of matplotlib.axes.Axes, optional
         One for each predictor; by default a new figure.
@@ -87,7 +87,7 @@ def distributions(
 
 @checks_keywords
 def projection(
-    fit: Classifier, data: object, *, unseen: Unseen = "error", ax: Axes | None = None
+    fit: Classifier, data: object, *, unseen: Unseen = None, ax: Axes | None = None
 ) -> Figure:
     """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
     model = class_model_of(fit, "plot.projection")
@@ -169,7 +169,7 @@ def densities(
     data: object = None,
     *,
     bayes: BayesClassifier | Simulation | None = None,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw each class's density along the only predictor, and the boundaries between the classes.
@@ -186,7 +186,7 @@ def densities(
         Rows with their classes. A simulation brings its own Bayes boundary.
     bayes : BayesClassifier or Simulation, optional
         The truth, for rows from elsewhere.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows of a class that the model was not fitted on.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.

@@ -113,7 +113,7 @@ def regions(
     *,
     bayes: BayesClassifier | Simulation | None = None,
     ellipses: bool = False,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Shade the plane of two numeric predictors by the class that is predicted, under the data.
@@ -130,7 +130,7 @@ def regions(
         The truth, whose boundary is drawn dashed.
     ellipses : bool
         For `lda`, `qda` and `naive_bayes`, outline 95% of each class's fitted normal distribution.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
@@ -166,7 +166,7 @@ def boundaries(
     y: str | None = None,
     *,
     bayes: BayesClassifier | Simulation | None = None,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw several classifiers' boundaries in one plane, over the data.

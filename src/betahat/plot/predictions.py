@@ -66,7 +66,7 @@ def fitted(
     by: str | Literal[False] | None = None,
     level: float = 0.95,
     scale: Scale = "response",
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the fitted line or probability curve along one predictor, over the data.
@@ -95,7 +95,7 @@ def fitted(
     scale : {"response", "original"}
         After a fit to log(y) and the like, "original" undoes the transform of all that is drawn,
         so the curve is of the median of y.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.

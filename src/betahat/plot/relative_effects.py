@@ -140,7 +140,7 @@ def dose_response(
     reference: float | str | date | None = None,
     exponentiate: bool | None = None,
     level: float = 0.95,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the odds, rate or risk at each value of a number, as a ratio to that at a reference.
@@ -164,7 +164,7 @@ def dose_response(
         the link gives any.
     level : float
         Of the band, which holds for each dose and not for the whole curve.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.

@@ -110,7 +110,7 @@ def observed(
     data: object,
     *,
     scale: Scale = "response",
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw any regression's responses against its predictions, on training or other rows.

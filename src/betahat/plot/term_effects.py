@@ -63,7 +63,7 @@ def terms(
     *,
     level: float = 0.95,
     residuals: bool = True,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
     axes: object = None,
 ) -> Figure:
     """Draw what each predictor adds to the linear predictor, with its band and partial residuals.
@@ -86,7 +86,7 @@ def terms(
     residuals : bool
         Whether to draw each row at its curve plus its residual on the link's scale. With two
         classes, these are averaged in bins.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
     axes : list of matplotlib.axes.Axes, optional
         Where to draw, one for each panel; by default a new figure.

@@ -76,7 +76,7 @@ def report(
     cost_fn: float | None = None,
     sensitivity: float | None = None,
     title: str | None = None,
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
 ) -> Report:
     """Make one self-contained HTML page about a fit, or about how models were judged.
 
@@ -98,7 +98,7 @@ def report(
         For a comparison, choose the threshold for these, as its `threshold` and `refit` do.
     title : str, optional
         The page's heading.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         Whether to refuse or to leave out rows with a level that the model was not fitted on.
 
     Returns

@@ -142,7 +142,7 @@ def _roles(roles: Mapping[str, str], needs: Needs) -> dict[str, str]:
     return {role: name for role, name in roles.items() if role in wanted}
 
 
-def plan(fit: Model, source: Source, unseen: Unseen = "error", prefix: str = "") -> Augmenter:
+def plan(fit: Model, source: Source, unseen: Unseen = None, prefix: str = "") -> Augmenter:
     """Choose every column that the source's own columns allow, without reading a row."""
     require_unseen(unseen)
     if not isinstance(prefix, str):

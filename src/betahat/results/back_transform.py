@@ -52,7 +52,7 @@ class InOriginalUnits(Model):
             return apply_inverse(after, centre**2 + variance)
         return apply_inverse((curved, *after), centre)
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         return self.transformed.scorer(unseen)._replace(compute=self.score)
 
 

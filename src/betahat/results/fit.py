@@ -52,9 +52,7 @@ class Fit:
         """Return a Polars frame with one row of statistics about the whole fit."""
         return frame({name: [value] for name, value in self._statistics.items()})
 
-    def predict(
-        self, data: object, *, scale: Scale = "response", unseen: Unseen = "error"
-    ) -> Array:
+    def predict(self, data: object, *, scale: Scale = "response", unseen: Unseen = None) -> Array:
         """Predict the response for each row.
 
         Parameters
@@ -64,7 +62,7 @@ class Fit:
         scale : {"response", "original"}
             After a fit to log(y), sqrt(y) and the like, "original" gives the mean of y itself, by
             Duan's smearing from the training residuals; after `quantile`, that quantile of y.
-        unseen : {"error", "missing"}
+        unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
 
         Returns
@@ -81,7 +79,7 @@ class Fit:
         level: float = 0.95,
         *,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> "pl.DataFrame":
         """Predict each row, with an interval.
 
@@ -99,7 +97,7 @@ class Fit:
             "original" undoes a transform such as log(y) at both ends. A prediction interval then
             holds a new y, and its estimate is the mean. A confidence interval and its estimate
             are for the median of y (after a logarithm, its geometric mean), and not for its mean.
-        unseen : {"error", "missing"}
+        unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
 
         Returns
@@ -122,7 +120,7 @@ class Fit:
         require_scale(scale)
         return frame(interval_columns(self._model, data, kind, level, scale, unseen))
 
-    def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
+    def augment(self, data: object, *, unseen: Unseen = None, prefix: str = "") -> Any:
         """Return the data with the fit's values for each row added.
 
         Any data gets `fitted`, or from a classifier `predicted` and a `prob_` column for each
@@ -135,7 +133,7 @@ class Fit:
         ----------
         data : frame, dict, path or source
             It is not changed. Values are missing in rows that lack what they need.
-        unseen : {"error", "missing"}
+        unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
         prefix : str
             Put before each new name. A name that the data already has is refused.
@@ -153,7 +151,7 @@ class Fit:
         """
         return augment(self._model, data, unseen, prefix)
 
-    def residuals(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def residuals(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's response less its prediction; after `glm` or `logit`, as a deviance.
 
         This is the column `resid` of `augment`, as a NumPy array with NaN where a value is missing.
@@ -209,7 +207,7 @@ class Classifier(Fit):
     positive = shown("positive", "The class that counts as the event; None with more than two.")
     threshold = shown("threshold", "The one given to `with_threshold`, if any.")
 
-    def predict_proba(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def predict_proba(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's probability of each class.
 
         Returns
@@ -225,7 +223,7 @@ class Classifier(Fit):
         threshold: float | None = None,
         *,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> Array:
         """Predict each row's class.
 
@@ -238,7 +236,7 @@ class Classifier(Fit):
             the one given to `with_threshold`, or else 0.5.
         scale : {"response", "original"}
             Classes are the same on both.
-        unseen : {"error", "missing"}
+        unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
 
         Returns
@@ -253,7 +251,7 @@ class Classifier(Fit):
         )
         return model.labels(scorer.run(data, added=len(model.classes))[0])
 
-    def probability(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def probability(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's probability of the positive class; NaN where an input is missing."""
         if self.positive is None:
             raise BetahatError(

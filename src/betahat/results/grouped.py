@@ -253,7 +253,7 @@ class GroupedModel(Model):
                 if model := self.alone.get(group):
                     yield model, rows, model.design.encode(block.batch[rows], response=False)
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         return self.predictor.scorer(unseen)
 
     def score(self, block: Block) -> Floats:

@@ -72,15 +72,15 @@ class GroupedFit(Fit):
         """
         return self._predictor.predict(data, *args, **options)
 
-    def predict_proba(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def predict_proba(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's probability of each of two classes, by its group's fit."""
         return np.asarray(self._predictor.predict_proba(data, unseen=unseen))
 
-    def probability(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def probability(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's probability of the positive class, by its group's fit."""
         return np.asarray(self._predictor.probability(data, unseen=unseen))
 
-    def augment(self, data: object, *, unseen: Unseen = "error", prefix: str = "") -> Any:
+    def augment(self, data: object, *, unseen: Unseen = None, prefix: str = "") -> Any:
         """Return the data with each row's prediction and any residuals, by its group's fit."""
         return augment(self._model, data, unseen, prefix)
 

@@ -194,7 +194,7 @@ class BinomialGlmFit(LikelihoodFit, Classifier):
         threshold: float | None = None,
         *,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> Array:
         """Predict each row's probability of the positive class; or with a threshold, its class."""
         require_scale(scale)

@@ -147,7 +147,7 @@ class Model:
         """Return the row of `glance`, without loading Polars."""
         return {"nobs": self.nobs, "n_dropped": self.census.n_dropped}
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         """Return what applies `score` to any data."""
         separated = self.score if self.is_separated else None
         return Scorer(self.design, self.score, 1, unseen, separated=separated)
@@ -275,7 +275,7 @@ class ClassModel(Model):
             codes = np.where(missing, -1, codes)
         return labels[codes.astype(np.intp)]
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         return super().scorer(unseen)._replace(size=len(self.classes))
 
     def row_columns(self) -> list[Columns]:

@@ -145,7 +145,7 @@ def marginal_effects(
     *,
     by: str | Sequence[str] | None = None,
     scale: str = "difference",
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
 ) -> MarginalEffects:
     """Average, over some rows, how much each variable changes the prediction.
 
@@ -166,7 +166,7 @@ def marginal_effects(
     scale : {"difference", "ratio"}
         "ratio" divides one average prediction by the other, which for a probability is a risk
         ratio. A number's is for one unit more in every row.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         "missing" leaves out the rows that have a level which the model was not fitted on.
 
     Returns

@@ -202,7 +202,7 @@ def means(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, object] | None = None,
     average: str = "balanced",
-    unseen: Unseen = "error",
+    unseen: Unseen = None,
 ) -> Means:
     """Estimate the mean response at each level of some predictors, adjusted for the others.
 
@@ -225,7 +225,7 @@ def means(
         and the average is on the link's scale. "observed" sets `factors` in every row and
         averages the predictions. A balanced mean takes a nested factor, such as plots within
         sites, only at the levels that belong to it.
-    unseen : {"error", "missing"}
+    unseen : {"error", "missing"}, optional
         "missing" leaves out the rows that have a level which the model was not fitted on.
 
     Returns

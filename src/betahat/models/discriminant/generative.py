@@ -76,7 +76,7 @@ class GenerativeFit(Classifier):
     priors = shown("priors", "Each class's probability, in the order of `classes`.")
     means = shown("means", "The means of the numeric columns, as (classes, terms).")
 
-    def discriminant_scores(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def discriminant_scores(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's score for each class, as (rows, classes).
 
         The largest score wins, and the difference of two is the log odds between their classes,

@@ -127,7 +127,7 @@ class LdaFit(GenerativeFit):
         labels = [classes[code] for code in others for _ in names]
         return frame({"class": labels, "term": names * len(others), "estimate": coef.ravel()})
 
-    def project(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def project(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's place on Fisher's discriminants, as (rows, discriminants)."""
         model = self._model
         model.require_discriminants()

@@ -35,7 +35,7 @@ class NeighborFit(Fit):
 
     _model: NeighborModel
 
-    def neighbors(self, data: object, *, unseen: Unseen = "error") -> "pl.DataFrame":
+    def neighbors(self, data: object, *, unseen: Unseen = None) -> "pl.DataFrame":
         """List each row's neighbours, nearest first. Ties give a row more than k.
 
         Returns

@@ -112,7 +112,7 @@ class NeighborModel(Model):
             scores[place][:, found.queries] = self._vote(found).T
         return scores
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         _ = self._totals  # built once, before the threads start
         block_rows = tuning.KNN_TREE_QUERIES if self.index.tree else tuning.KNN_SCAN_QUERIES
         return super().scorer(unseen)._replace(block_rows=block_rows)

@@ -75,7 +75,7 @@ class RemlFit(CoefficientFit):
         *,
         population: bool = False,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> Array:
         """Predict each row's mean: with the effects of a known level, and none for a new one.
 
@@ -87,7 +87,7 @@ class RemlFit(CoefficientFit):
             Put every random effect at zero. The columns of groups are then not needed.
         scale : {"response", "original"}
             After a fit to log(y) and the like, "original" gives the mean of y itself.
-        unseen : {"error", "missing"}
+        unseen : {"error", "missing"}, optional
             What to do with a new level of a fixed term.
 
         Returns
@@ -105,7 +105,7 @@ class RemlFit(CoefficientFit):
         *,
         population: bool = False,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> "pl.DataFrame":
         """Predict each row, with an interval, as `Fit.predict_interval` does.
 
@@ -135,7 +135,7 @@ class RemlClassifier(RemlFit, Classifier):
         *,
         population: bool = False,
         scale: Scale = "response",
-        unseen: Unseen = "error",
+        unseen: Unseen = None,
     ) -> Array:
         """Predict each row's probability of the positive class; or with a threshold, its class.
 

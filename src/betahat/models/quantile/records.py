@@ -96,7 +96,7 @@ class SeveralQuantiles(Model):
     def score(self, block: Block) -> Floats:
         return np.vstack([member.score(block) for member in self.members])
 
-    def scorer(self, unseen: Unseen = "error") -> Scorer:
+    def scorer(self, unseen: Unseen = None) -> Scorer:
         return super().scorer(unseen)._replace(size=len(self.members))
 
     def row_columns(self) -> list[Columns]:
@@ -171,16 +171,14 @@ class QuantileFits(Fit):
 
         return pl.concat(self[tau].glance() for tau in self)
 
-    def predict(
-        self, data: object, *, scale: Scale = "response", unseen: Unseen = "error"
-    ) -> Array:
+    def predict(self, data: object, *, scale: Scale = "response", unseen: Unseen = None) -> Array:
         """Predict each quantile for each row, as (rows, quantiles), warning of any that cross."""
         members = self._model.members
         original, fitted = on_scale(members[0], scale), self._model.scorer(unseen).run(data)
         warn_of_crossing(int(crossed(fitted, max(own.rounding for own in members)).sum()))
         return (original.mean_of(fitted) if isinstance(original, InOriginalUnits) else fitted).T
 
-    def residuals(self, data: object, *, unseen: Unseen = "error") -> Floats:
+    def residuals(self, data: object, *, unseen: Unseen = None) -> Floats:
         """Return each row's response less each quantile, as (rows, quantiles)."""
         return np.column_stack([self[tau].residuals(data, unseen=unseen) for tau in self])
 
