@@ -30,7 +30,8 @@ def refitting(formula, data, model, folds, forward=False, **options):
         values = predict(data.filter(folds == fold), unseen="missing")
         if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
             y = training[formula.split()[0]].to_numpy()
-            values[lost] = [np.mean(y == c) for c in fit.classes] if values.ndim == 2 else y.mean()
+            middle = np.median if model == "quantile" else np.mean
+            values[lost] = [np.mean(y == c) for c in fit.classes] if values.ndim == 2 else middle(y)
         found |= zip(np.flatnonzero(folds == fold), values, strict=True)
     return np.array([found[row] for row in sorted(found)])
 

@@ -68,12 +68,12 @@ def test_the_diagnostics_draw_lme4s_leverages(case):
 
 
 def test_many_pairs_keep_their_own_intervals(monkeypatch):
-    from betahat.inference.effects import pairs
+    from betahat.inference.effects import multiplicity
 
     case = R["linear"][1]
     found = bh.means(fitted(case["formula"]), TRIAL, ["arm", "dose"]).pairs()
     exact = found.tidy()["conf_high"]
-    monkeypatch.setattr(pairs, "_MOST_QUANTILES", 12)
+    monkeypatch.setattr(multiplicity, "_MOST_QUANTILES", 12)
     assert found.tidy()["df"].n_unique() > 12
     assert_allclose(found.tidy()["conf_high"], exact, rtol=1e-4)
 

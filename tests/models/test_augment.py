@@ -59,7 +59,8 @@ def test_every_model_adds_its_predictions(model):
     data, classifies = mixed(), response_of(bh.spec(model)) == "classes"
     options = {"order": sorted(data["region"].unique())} if model == "ordinal" else {}
     formula = for_model(("region" if classifies else "k") + " ~ x + z", model)
-    fit = bh.fit(formula, data, model, **options)
+    with quietly():  # a quantile of counts has ties
+        fit = bh.fit(formula, data, model, **options)
     rows = fit.augment(data.select("x", "z", "firm", "u"))
     assert rows["predicted" if classifies else "fitted"].to_list() == fit.predict(data).tolist()
     assert "resid" not in rows.columns

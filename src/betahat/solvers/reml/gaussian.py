@@ -10,7 +10,7 @@ from scipy import linalg
 
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import DataError
+from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import total
 from betahat.solvers.basis import Basis, find_basis, is_small, joint_products
@@ -71,10 +71,13 @@ class _Problem:
     def df(self, restricted: bool) -> float:
         return self.nobs - restricted * self.parameters.unpenalized
 
-    def evaluate(self, restricted: bool, point: Floats, known: System | None = None) -> Evaluation:
+    def evaluate(
+        self, restricted: bool, point: Floats, known: System | None = None, *, rough: bool = False
+    ) -> Evaluation:
         """Return -2 log likelihood, at the best dispersion unless its log ends the point.
 
-        A `known` system saves factoring the equations again at its own point.
+        A `known` system saves factoring the equations again at its own point. A `rough` value
+        is only to be compared, so it may lose some digits.
         """
         parameters, df, response = self.parameters, self.df(restricted), self.fixed_response
         means = self.response_means
@@ -87,7 +90,7 @@ class _Problem:
         squares = response[-1] - fixed @ response[:-1] - effects @ self.random_response
         if means is not None:
             squares += means.ravel() @ dual[: means.size]
-        elif parameters.terms and not squares * tolerances.AMPLIFICATION > response[-1]:
+        elif parameters.terms and not (rough or squares * tolerances.AMPLIFICATION > response[-1]):
             raise _CancellationError
         if not squares > self.least_squares:
             raise _exact_fit()
@@ -152,8 +155,11 @@ class _Problem:
     def _ml_criterion(self, start: System) -> float:
         """Return the minimum under ML. On large data, REML's point is all but there already."""
         tolerance = None if self.is_small else tolerances.ML_COMPARISON_DECREASE
-        objective = partial(self.evaluate, False, known=start)
-        optimum = search.minimize(objective, self.parameters, start.point, tolerance)
+        objective = partial(self.evaluate, False, known=start, rough=True)
+        try:
+            optimum = search.minimize(objective, self.parameters, start.point, tolerance)
+        except (ConvergenceError, DataError):  # with few rows to spare, ML can have no maximum
+            return np.nan
         return search.last_step(self._lowest(objective, optimum, tolerance)).evaluation.value
 
     def _satterthwaite(self, restricted: bool, optimum: Optimum) -> tuple[Floats, Floats]:
