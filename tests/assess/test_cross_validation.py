@@ -30,8 +30,10 @@ def refitting(formula, data, model, folds, forward=False, **options):
         values = predict(data.filter(folds == fold), unseen="missing")
         if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
             y = training[formula.split()[0]].to_numpy()
-            middle = np.median if model == "quantile" else np.mean
-            values[lost] = [np.mean(y == c) for c in fit.classes] if values.ndim == 2 else middle(y)
+            middle = y.mean() if values.ndim == 1 else [np.mean(y == c) for c in fit.classes]
+            if model == "quantile":  # of all the medians, the one nearest the mean
+                middle = np.clip(middle, *np.sort(y)[[(len(y) - 1) // 2, len(y) // 2]])
+            values[lost] = middle
         found |= zip(np.flatnonzero(folds == fold), values, strict=True)
     return np.array([found[row] for row in sorted(found)])
 
