@@ -22,6 +22,7 @@ from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
 # The left side of the formula, or the column that it is computed from.
 Scale: TypeAlias = Literal["response", "original"]
+PredictionScale: TypeAlias = Literal["response", "original", "link"]
 _SCALES = get_args(Scale)
 
 

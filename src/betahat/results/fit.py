@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from betahat.base.levels import label_text
 from betahat.design import Unseen
 from betahat.design.predict import require_unseen
 from betahat.results.augment import augment, residuals
-from betahat.results.back_transform import Scale, on_scale, require_scale
+from betahat.results.back_transform import PredictionScale, Scale, on_scale, require_scale
+from betahat.results.contributions import link_values
 from betahat.results.hypotheses import no_such_coefficient
 from betahat.results.intervals import interval_columns
 from betahat.results.model import ClassModel, Model
@@ -52,16 +53,17 @@ class Fit:
         """Return a Polars frame with one row of statistics about the whole fit."""
         return frame({name: [value] for name, value in self._statistics.items()})
 
-    def predict(self, data: object, *, scale: Scale = "response", unseen: Unseen = None) -> Array:
+    def predict(self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None) -> Array:
         """Predict the response for each row.
 
         Parameters
         ----------
         data : frame, dict, path or source
             Columns are matched by name; others are ignored.
-        scale : {"response", "original"}
+        scale : {"response", "original", "link"}
             After a fit to log(y), sqrt(y) and the like, "original" gives the mean of y itself, by
             Duan's smearing from the training residuals; after `quantile`, that quantile of y.
+            "link" gives the linear predictor, with any offset.
         unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
 
@@ -70,6 +72,9 @@ class Fit:
         numpy.ndarray
             One value for each row of `data`, NaN where an input is missing.
         """
+        require_choice("scale", scale, get_args(PredictionScale))
+        if scale == "link":
+            return link_values(self._model, data, unseen)
         return np.asarray(on_scale(self._model, scale).scorer(unseen).run(data)[0])
 
     def predict_interval(
@@ -222,7 +227,7 @@ class Classifier(Fit):
         data: object,
         threshold: float | None = None,
         *,
-        scale: Scale = "response",
+        scale: PredictionScale = "response",
         unseen: Unseen = None,
     ) -> Array:
         """Predict each row's class.
@@ -234,8 +239,9 @@ class Classifier(Fit):
         threshold : float, optional
             With two classes, a row is positive when its probability exceeds this. The default is
             the one given to `with_threshold`, or else 0.5.
-        scale : {"response", "original"}
-            Classes are the same on both.
+        scale : {"response", "original", "link"}
+            Classes are the same on the first two. "link" gives the linear predictor in their
+            place, such as the log odds; after `multinomial`, a column for each class.
         unseen : {"error", "missing"}, optional
             What to do with a level that the model was not fitted on.
 
@@ -244,7 +250,11 @@ class Classifier(Fit):
         numpy.ndarray
             One label for each row of `data`; None or NaN where an input is missing.
         """
-        require_scale(scale)
+        require_choice("scale", scale, get_args(PredictionScale))
+        if scale == "link":
+            if threshold is not None:
+                raise BetahatError("A threshold gives classes. Leave out it or scale='link'.")
+            return link_values(self._model, data, unseen)
         model = self._model if threshold is None else self._model.with_threshold(threshold)
         scorer = model.scorer(unseen)._replace(
             compute=lambda block: model.decide(block)[:1], size=1

@@ -9,7 +9,8 @@ from betahat.base.display import frame
 from betahat.base.errors import require_choice, require_share, warn
 from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
-from betahat.results.back_transform import Scale, require_scale
+from betahat.results.back_transform import PredictionScale
+from betahat.results.contributions import computed, contribution_columns
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
@@ -108,6 +109,32 @@ class CoefficientFit(Fit):
         require_choice("bootstrap", bootstrap, ("wild",))
         return wald_test(self._model, hypotheses, wild_bootstrap(self._model, replicates, rng))
 
+    def contributions(self, data: object, *, unseen: Unseen = None) -> "pl.DataFrame":
+        """Split each row's linear predictor into what each term adds to it.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        unseen : {"error", "missing"}, optional
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        polars.DataFrame
+            `baseline`, which is the intercept; each term's columns times their coefficients; then
+            any random terms, absorbed effects and offset. A row adds up to
+            ``predict(data, scale="link")``, and is NaN where that is.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.logit("default ~ balance + student", "example:default")
+        >>> [round(x, 2) for x in fit.contributions({"balance": [1500], "student": "Yes"}).row(0)]
+        [-10.75, 8.61, -0.71]
+        """
+        return frame(computed(self._model, contribution_columns(self._model), data, unseen))
+
     def fixed_effects(self) -> "pl.DataFrame":
         """List the absorbed fixed effects: `factor`, `level` and `estimate`.
 
@@ -193,14 +220,13 @@ class BinomialGlmFit(LikelihoodFit, Classifier):
         data: object,
         threshold: float | None = None,
         *,
-        scale: Scale = "response",
+        scale: PredictionScale = "response",
         unseen: Unseen = None,
     ) -> Array:
         """Predict each row's probability of the positive class; or with a threshold, its class."""
-        require_scale(scale)
-        if threshold is None and self.threshold is None:
+        if scale in ("response", "original") and threshold is None and self.threshold is None:
             return self.probability(data, unseen=unseen)
-        return super().predict(data, threshold, unseen=unseen)
+        return super().predict(data, threshold, scale=scale, unseen=unseen)
 
 
 @as_fit.register

@@ -7,7 +7,7 @@ from betahat.base.arrays import Array
 from betahat.base.display import frame
 from betahat.base.errors import require_flag, require_share
 from betahat.design import Unseen
-from betahat.results.back_transform import Scale
+from betahat.results.back_transform import PredictionScale, Scale
 from betahat.results.fit import Classifier, Fit
 from betahat.results.linear_fits import BinomialGlmFit, CoefficientFit
 from betahat.results.linear_model import LinearModel
@@ -74,7 +74,7 @@ class RemlFit(CoefficientFit):
         data: object,
         *,
         population: bool = False,
-        scale: Scale = "response",
+        scale: PredictionScale = "response",
         unseen: Unseen = None,
     ) -> Array:
         """Predict each row's mean: with the effects of a known level, and none for a new one.
@@ -85,8 +85,9 @@ class RemlFit(CoefficientFit):
             Columns are matched by name; others are ignored.
         population : bool
             Put every random effect at zero. The columns of groups are then not needed.
-        scale : {"response", "original"}
-            After a fit to log(y) and the like, "original" gives the mean of y itself.
+        scale : {"response", "original", "link"}
+            After a fit to log(y) and the like, "original" gives the mean of y itself. "link"
+            gives the linear predictor.
         unseen : {"error", "missing"}, optional
             What to do with a new level of a fixed term.
 
@@ -134,7 +135,7 @@ class RemlClassifier(RemlFit, Classifier):
         threshold: float | None = None,
         *,
         population: bool = False,
-        scale: Scale = "response",
+        scale: PredictionScale = "response",
         unseen: Unseen = None,
     ) -> Array:
         """Predict each row's probability of the positive class; or with a threshold, its class.

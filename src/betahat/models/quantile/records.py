@@ -13,7 +13,7 @@ from betahat.base.errors import BetahatError, counted, listing, warn
 from betahat.base.soundness import require
 from betahat.design import Block, Scorer, Unseen
 from betahat.families.loss import Scores
-from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
+from betahat.results.back_transform import InOriginalUnits, PredictionScale, on_scale
 from betahat.results.fit import Fit, as_fit
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
@@ -171,10 +171,11 @@ class QuantileFits(Fit):
 
         return pl.concat(self[tau].glance() for tau in self)
 
-    def predict(self, data: object, *, scale: Scale = "response", unseen: Unseen = None) -> Array:
+    def predict(self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None) -> Array:
         """Predict each quantile for each row, as (rows, quantiles), warning of any that cross."""
         members = self._model.members
-        original, fitted = on_scale(members[0], scale), self._model.scorer(unseen).run(data)
+        original = members[0] if scale == "link" else on_scale(members[0], scale)
+        fitted = self._model.scorer(unseen).run(data)
         warn_of_crossing(int(crossed(fitted, max(own.rounding for own in members)).sum()))
         return (original.mean_of(fitted) if isinstance(original, InOriginalUnits) else fitted).T
 

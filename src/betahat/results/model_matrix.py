@@ -1,20 +1,26 @@
-"""A formula's columns, written out as a frame."""
+"""The columns of a formula or a fit, written out as a frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError, listing
 from betahat.base.keywords import checks_keywords
 from betahat.base.options import EncodingOptions, takes_options
+from betahat.design import Encoding, Scorer
 from betahat.design.census import usable
 from betahat.design.learn.prepare import prepare
 from betahat.design.roles import Roles
 from betahat.formula import Name, columns_of, parse
 from betahat.formula.syntax import Reader
+from betahat.results.fit import Fit
+from betahat.results.linear_model import has_coefficients
+from betahat.results.model import Model
 from betahat.sources import Batch, Field, Kind, Source, Table, as_source
 from betahat.sources.batch import Use
 
@@ -26,17 +32,20 @@ _RESPONSE = "(response)"
 
 @checks_keywords
 @takes_options
-def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions]) -> "pl.DataFrame":
-    """Return the columns that a formula makes of the data, named as a fit's coefficients are.
+def model_matrix(formula: str | Fit, data: object, **options: Unpack[EncodingOptions]) -> "pl.DataFrame":
+    """Return the columns that a formula or a fit makes of the data, named as coefficients are.
 
     As in R, rows with a missing value are left out, with a warning. Aliased columns are kept.
     A smooth gives its basis, and a random term gives no columns.
+
+    A fit uses the levels, knots and fills that it learned. As `predict` does, it gives a row for
+    each row of the data, which is NaN where an input is missing.
 
     Parameters
     ----------
     formula
         With or without a response: "y ~ x + g" or "~ x + g". A response gives no column, but `.`
-        leaves it out, and a row in which it is missing is dropped.
+        leaves it out, and a row in which it is missing is dropped. Or a fit.
     data
         Any data on this machine.
 
@@ -48,6 +57,10 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
     """
     import polars as pl
 
+    if isinstance(formula, Fit):
+        if options:
+            raise BetahatError(f"A fit has settled its columns. Leave out {listing(options)}.")
+        return pl.DataFrame(_fitted_columns(formula._model, data))
     source = as_source(data)
     engine.require_local(source)
     stand_in, responses = _RESPONSE, []
@@ -66,18 +79,30 @@ def model_matrix(formula: str, data: object, **options: Unpack[EncodingOptions])
         whole, _StandIn(source, stand_in, responses), Roles.of(options), reml=True
     ) as rows:
         design = rows.design
-
-        def columns_of_batch(batch: Batch) -> Floats:
-            values, columns = design.values(batch), np.ones((design.width, len(batch)))
-            for term in design.layout.terms:
-                columns[term.columns.start : term.columns.stop] = term.to_dense(values)
-            return columns
-
         matrix, filled = np.empty((design.width, rows.census.n_rows)), 0
-        for piece in engine.in_order(rows.table, columns_of_batch, design.block_rows):
+        for piece in engine.in_order(rows.table, partial(_written_out, design), design.block_rows):
             matrix[:, filled : filled + piece.shape[1]] = piece
             filled += piece.shape[1]
     return pl.DataFrame(dict(zip(design.names, matrix, strict=True)))
+
+
+def _written_out(design: Encoding, batch: Batch) -> Floats:
+    values, columns = design.values(batch), np.ones((design.width, len(batch)))
+    for term in design.layout.terms:
+        columns[term.columns.start : term.columns.stop] = term.to_dense(values)
+    return columns
+
+
+def _fitted_columns(model: Model, data: object) -> dict[str, Floats]:
+    # Groups give no columns, so their own are not needed.
+    design = replace(model.design, groups=())
+    if not design.width:
+        return {}
+    scorer = Scorer(design, lambda block: _written_out(design, block.batch), design.width)
+    columns = dict(zip(design.names, scorer.run(data), strict=True))
+    if has_coefficients(model) and model.mean_labels and not model.equation_labels:
+        del columns["Intercept"]  # for which cutpoints stand
+    return columns
 
 
 class _StandIn(Source):
