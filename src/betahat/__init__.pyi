@@ -13,7 +13,6 @@ from .assess.simulation.simulated_errors import simulate_errors as simulate_erro
 from .assess.split import split as split
 from .base.errors import BetahatError as BetahatError
 from .base.errors import BetahatWarning as BetahatWarning
-from .design.model_matrix import model_matrix as model_matrix
 from .design.source import source as source
 from .inference.anova.anova import anova as anova
 from .inference.checks import check as check
@@ -54,6 +53,7 @@ from .models.specs import fit as fit
 from .models.specs import spec as spec
 from .reports.report import report as report
 from .reports.tables import table as table
+from .results.model_matrix import model_matrix as model_matrix
 from .sources.examples import example as example
 from .store.model_file import load as load
 from .store.model_file import save as save

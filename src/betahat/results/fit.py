@@ -53,7 +53,9 @@ class Fit:
         """Return a Polars frame with one row of statistics about the whole fit."""
         return frame({name: [value] for name, value in self._statistics.items()})
 
-    def predict(self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None) -> Array:
+    def predict(
+        self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None
+    ) -> Array:
         """Predict the response for each row.
 
         Parameters

@@ -32,7 +32,9 @@ _RESPONSE = "(response)"
 
 @checks_keywords
 @takes_options
-def model_matrix(formula: str | Fit, data: object, **options: Unpack[EncodingOptions]) -> "pl.DataFrame":
+def model_matrix(
+    formula: str | Fit, data: object, **options: Unpack[EncodingOptions]
+) -> "pl.DataFrame":
     """Return the columns that a formula or a fit makes of the data, named as coefficients are.
 
     As in R, rows with a missing value are left out, with a warning. Aliased columns are kept.

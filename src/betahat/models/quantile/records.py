@@ -171,7 +171,9 @@ class QuantileFits(Fit):
 
         return pl.concat(self[tau].glance() for tau in self)
 
-    def predict(self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None) -> Array:
+    def predict(
+        self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None
+    ) -> Array:
         """Predict each quantile for each row, as (rows, quantiles), warning of any that cross."""
         members = self._model.members
         original = members[0] if scale == "link" else on_scale(members[0], scale)
