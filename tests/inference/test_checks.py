@@ -244,7 +244,7 @@ def words(result):
 
 def test_a_clean_result_says_what_was_looked_at():
     shown = words(checked("b ~ x", mixed(), "knn"))
-    assert shown.endswith("Looked at: dropped rows Found: nothing of concern in these")
+    assert shown.endswith("Looked at: dropped rows Not checked: the model itself")
     assert "serial correlation" in words(checked("y ~ x", mixed()))
 
 

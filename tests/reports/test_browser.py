@@ -38,6 +38,14 @@ SWEEP = """slider => {
   }
   return stops;
 }"""
+SIDEWAYS = """async () => {
+  for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
+  return [...document.querySelectorAll(".scroll, .wide div")].map(box => ({
+    scrolls: box.scrollWidth > box.clientWidth,
+    says: box.previousElementSibling.checkVisibility(),
+    fades: getComputedStyle(box).maskImage != "none",
+  }));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +55,10 @@ def browser():
     root = hasattr(os, "geteuid") and os.geteuid() == 0
     with playwright.sync_playwright() as driver:
         launched = driver.chromium.launch(
-            executable_path=chromium, args=FLAGS, chromium_sandbox=not root
+            executable_path=chromium,
+            args=FLAGS,
+            ignore_default_args=["--hide-scrollbars"],  # which take room from a table
+            chromium_sandbox=not root,
         )
         yield launched
         launched.close()
@@ -184,6 +195,32 @@ def test_a_narrow_table_shows_each_name_beside_any_of_its_numbers(show, large):
         assert 0 <= name["x"] < name["x"] + name["width"] <= number["x"] + 1
         assert number["x"] + number["width"] <= 390
     assert row.locator("th").evaluate("name => name.scrollWidth <= name.clientWidth")
+
+
+@pytest.mark.parametrize("which", ["large", "broad"])
+def test_a_wide_screen_shows_every_column_and_a_phone_says_what_scrolls(show, request, which):
+    page = show(request.getfixturevalue(which))
+    for width in (1920, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        boxes = page.evaluate(SIDEWAYS)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert any(box["scrolls"] for box in boxes) == (width == 390)
+        assert all(box["scrolls"] == box["says"] == box["fades"] for box in boxes)
+    table = page.locator(".scroll.cut").first.element_handle()
+    table.evaluate("table => { table.scrollLeft = 9999; }")
+    page.wait_for_function("table => !table.classList.contains('cut')", arg=table)
+
+
+@pytest.mark.parametrize(("width", "height"), [(390, 664), (1920, 1080)])
+@pytest.mark.parametrize("edge", ["start", "end"])
+def test_the_roc_curve_is_in_view_while_its_slider_moves(show, large, width, height, edge):
+    page = show(large)
+    page.set_viewport_size({"width": width, "height": height})
+    page.locator("#threshold").evaluate("(slider, block) => slider.scrollIntoView({block})", edge)
+    page.locator("#threshold").press("ArrowRight")
+    for part in ("#threshold", "#chooser svg"):
+        box = page.locator(part).bounding_box()
+        assert -1 <= box["y"] < box["y"] + box["height"] <= height + 1, part
 
 
 @pytest.mark.parametrize("forced", ["none", "active"])

@@ -40,7 +40,9 @@ def test_every_model_has_a_report_with_all_its_plots(model):
     )
     report = bh.report(fit, iris)
     assert "fitted on 150 rows" in text_of(report)
-    assert "The checks found" in text_of(report)
+    is_checked = bh.check(fit, iris).checked != ("dropped_rows",)
+    assert ("The checks found" in text_of(report)) == is_checked
+    assert ("The model itself was not checked" in text_of(report)) != is_checked
     assert "left out" not in text_of(report)
     assert "held-out" not in text_of(report)
     assert report.html.count("<img") >= 2

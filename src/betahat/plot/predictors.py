@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.bands import in_reading_order
 from betahat.base.display import number
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.base.levels import MISSING_LEVEL, Label, date_text, label_text, order_labels
@@ -67,6 +68,7 @@ class Predictor:
 
         found = set(rows.reduce_batches(present))
         ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[self.column].declared)
+        ordered = in_reading_order(ordered)
         return (*ordered, MISSING_LEVEL) if MISSING_LEVEL in found else ordered
 
     def written(self, value: Label) -> str:

@@ -15,10 +15,11 @@ from betahat.design import Encoding
 from betahat.design.layout import Placed
 from betahat.design.missing.filling import with_label
 from betahat.design.variables import Variable
-from betahat.formula import Call, Name, columns_of
+from betahat.formula import Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.plot.predictors import Predictor, numbers_in
 from betahat.plot.sampling import Sample
+from betahat.reports.names import marks_gaps_in
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
 from betahat.sources import Batch
@@ -67,13 +68,7 @@ def effects_of(model: LinearModel, sample: Sample | None) -> list[Effect]:
         if is_alone and variable.levels is not None:
             factor = variable
         if factor and not (item.term.full[0] or factor.sums_to_zero):
-            name, (first, *rest) = factor.expr.text, map(label_text, factor.levels or ())
-            increments = [
-                Increment(
-                    f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1
-                )
-                for level in rest
-            ]
+            increments = _level_increments(design, factor)
         names = list(dict.fromkeys(name for each in group for name in inputs_of(design, each)))
         if sample is not None:
             parts = sample.block.select(np.array(columns)).dot(model.centred[:, columns])
@@ -124,9 +119,9 @@ def by_importance(
 def _term_groups(design: Encoding) -> Iterator[list[Placed]]:
     """Group related terms, but keep x and is.na(x) apart, since x's slope can be read alone."""
     for group in related_terms(design):
-        exprs = [design.variables[index].expr for item in group for index in item.term.variables]
-        n_indicators = sum(isinstance(expr, Call) and expr.function == "is.na" for expr in exprs)
-        has_indicator = len(group) == len(exprs) == 2 and n_indicators == 1
+        own = [design.variables[index] for item in group for index in item.term.variables]
+        n_indicators = sum(marks_gaps_in(variable) is not None for variable in own)
+        has_indicator = len(group) == len(own) == 2 and n_indicators == 1
         yield from ([item] for item in group) if has_indicator else [group]
 
 
@@ -202,6 +197,20 @@ def _in_own_units(design: Encoding, variable: Variable, sample: Sample | None) -
             f"{more:g}% more {name}", f"{name} +{more:g}%", slope * math.log1p(more / 100)
         )
     return None
+
+
+def _level_increments(design: Encoding, factor: Variable) -> list[Increment]:
+    """Give the change from a factor's baseline to each other level."""
+    name, (first, *rest) = factor.expr.text, map(label_text, factor.levels or ())
+    if column := marks_gaps_in(factor):
+        is_filled = design.filling is not None and column in design.filling.indicators
+        other = "has its median value" if is_filled else "is known"
+        words = f"A row where {column} is missing, compared with one where it {other},"
+        return [Increment(words, f"{column} is missing", 1) for _ in rest]
+    return [
+        Increment(f"{name} = {level}, compared with {first},", _level_label(name, level, first), 1)
+        for level in rest
+    ]
 
 
 def _level_label(name: str, level: str, baseline: str) -> str:

@@ -11,13 +11,12 @@ from betahat.base.arrays import Floats
 from betahat.base.display import number, p_text
 from betahat.base.errors import counted
 from betahat.base.levels import label_text
-from betahat.design import Rows
-from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY, LOG
 from betahat.inference.anova.anova import anova
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
-from betahat.plot.sampling import Sample
 from betahat.reports.effect_sizes import Effect, Increment, by_level, effects_of
+from betahat.reports.few_rows import FEW_ROWS, TOO_FEW_TO_RANK, TrainingRows, caution
+from betahat.reports.names import marks_gaps_in, shown_levels
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
@@ -26,12 +25,15 @@ from betahat.results.wald_tests import wald_shares
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest
 _RARE_BASELINE = 0.2  # as a share of the average level's rows
-_FEW_ROWS = 10
 NOT_ALONE = (
     "No one coefficient gives the difference that goes with this, as it depends on the values "
     "compared. Read it from the fitted curves or the average changes."
 )
 UNTESTED = "It has no standard error or test, so its estimate is left to the table."
+EMPTY = (
+    "Its 95% interval (Anderson-Rubin) is empty: no one effect suits all the instruments, so some "
+    "may be invalid. Its estimate is in the table, and should not be relied on."
+)
 TIED = (
     "It is constant, or moves in step with other terms, so the data cannot tell its own effect "
     "from theirs."
@@ -87,13 +89,6 @@ class Meaning(NamedTuple):
     estimate: PlottedEstimate | None = None
 
 
-class TrainingRows(NamedTuple):
-    """The rows that a model was fitted on."""
-
-    rows: Rows
-    sample: Sample
-
-
 def meanings(model: LinearModel, training: TrainingRows | None = None) -> Iterator[Meaning]:
     """Describe each predictor's effect, the largest first."""
     if not _has_own_effects(model):
@@ -114,15 +109,34 @@ def meanings(model: LinearModel, training: TrainingRows | None = None) -> Iterat
         elif effect.factor and (len(effect.columns) > 1 or not effect.increments):
             yield from _of_factor(model, table, effect, training, by_refits)
         elif effect.increments:
-            yield from _each_column(model, table, effect)
+            yield from _each_column(model, table, effect, training)
         else:
             yield Meaning(effect.name, NOT_ALONE)
 
 
-def _each_column(model: LinearModel, table: dict[str, Any], effect: Effect) -> Iterator[Meaning]:
-    for column, increment in zip(effect.columns, effect.increments or (), strict=True):
-        for place, outcome in zip(model.places([column]), _outcomes(model), strict=True):
-            yield _of_coefficient(model, table, place, increment, outcome)
+def _each_column(
+    model: LinearModel, table: dict[str, Any], effect: Effect, training: TrainingRows | None
+) -> Iterator[Meaning]:
+    columns, increments, factor = effect.columns, effect.increments or [], effect.factor
+    order, behind = [0], [(np.inf, "")] * len(columns)
+    if factor and (levels := factor.levels):
+        order = [levels.index(level) - 1 for level in shown_levels(factor) if level != levels[0]]
+        if training:
+            counts = training.level_counts(factor)
+            which = [f"at {label_text(level)}" for level in levels]
+            if column := marks_gaps_in(factor):
+                which = [f"where {column} is known", f"where {column} is missing"]
+            first, *others = zip(counts.tolist(), which, strict=True)
+            behind = [min(first, other) for other in others]
+    elif training:
+        behind = [(training.rows_behind(columns[0]), "where it is not at its usual value")]
+    for k in order:
+        n_rows, increment = behind[k][0], increments[k]
+        if n_rows < FEW_ROWS:
+            increment = increment._replace(label=f"{increment.label} ({counted(n_rows, 'row')})")
+        for place, outcome in zip(model.places([columns[k]]), _outcomes(model), strict=True):
+            said = _of_coefficient(model, table, place, increment, outcome)
+            yield said._replace(words=said.words + caution(*behind[k])) if said.estimate else said
 
 
 def _of_factor(
@@ -135,7 +149,7 @@ def _of_factor(
     """Test a factor as a whole and give its extreme levels; then each level, if there are few."""
     assert effect.factor is not None
     places, n_levels = model.places(effect.columns), len(effect.factor.levels or ())
-    counts = _level_counts(effect.factor, training.rows) if training else None
+    counts = training.level_counts(effect.factor) if training else None
     p_value = np.nan
     is_estimated = model.has("wald") and np.isfinite(model.coef[places]).all()
     if is_estimated and model.covariance.has_levels_apart and len(places) < n_levels:
@@ -168,13 +182,7 @@ def _of_factor(
         words = extremes.words if equation else f"{joint} {extremes.words}"
         yield Meaning(effect.name, words, None if each_level else extremes.estimate)
     if each_level:
-        yield from _each_column(model, table, effect)
-
-
-def _level_counts(factor: Variable, rows: Rows) -> Floats:
-    state, size = rows.design.state, len(factor.levels or ())
-    counts = rows.reduce(lambda b: np.bincount(factor.values(b.batch, state), b.counts, size))
-    return counts.astype(np.float64)
+        yield from _each_column(model, table, effect, training)
 
 
 def _tests_by_refits(model: LinearModel, training: TrainingRows | None) -> dict[str, float]:
@@ -196,27 +204,34 @@ def _extremes(model: LinearModel, effect: Effect, equation: int, counts: Floats 
     order = order[~np.isnan(coef[order])]
     if not len(order):  # under sum contrasts, one level without an estimate leaves none with one
         return Meaning(effect.name, "The gaps between its levels have no finite estimate.")
+    order = order if model.link.is_increasing else order[::-1]
     # A level of a few rows is an extreme by chance, and would seem to be what the joint test found.
-    among, common = "The", order if counts is None else order[counts[order] >= _FEW_ROWS]
+    among, common = "The", order if counts is None else order[counts[order] >= TOO_FEW_TO_RANK]
+    least, most = low, high = order[[0, -1]]
     if len(common) > 1 and (common[[0, -1]] != order[[0, -1]]).any():
-        among, order = f"Of those with {_FEW_ROWS} rows or more, the", common
-    low, high = order[[0, -1] if model.link.is_increasing else [-1, 0]]
+        among, (low, high) = f"Of those with {TOO_FEW_TO_RANK} rows or more, the", common[[0, -1]]
     if low == high:
         return Meaning(effect.name, "No level stands apart from the others.")
-    top, bottom = (
-        levels[k] + ("" if counts is None else f" ({counted(counts[k], 'row')})")
-        for k in (high, low)
+
+    def sized(k: int) -> str:
+        return levels[k] + ("" if counts is None else f" ({counted(counts[k], 'row')})")
+
+    outcome, label = _outcomes(model)[equation], f"{effect.name}: {levels[high]} vs {levels[low]}"
+    words = f"{among} highest level is {sized(high)} and the lowest is {sized(low)}"
+    passed_over = "".join(
+        f" {sized(k)} is {way} still, as a plot will show, but has too few rows to rank."
+        for k, named, way in [(most, high, "higher"), (least, low, "lower")]
+        if k != named
     )
-    outcome = _outcomes(model)[equation]
-    words = f"{among} highest level is {top} and the lowest is {bottom}"
     if not np.isfinite(coef[[high, low]]).all():
-        return Meaning(effect.name, f"{words}; the gap in {outcome} has no finite estimate.")
+        gap = f"the gap in {outcome} has no finite estimate"
+        return Meaning(effect.name, f"{words}; {gap}.{passed_over}")
     phrase = _phrase(model, np.array([coef[high] - coef[low], np.nan, np.nan]), outcome)
-    return Meaning(
-        effect.name,
-        f"{words}: the first, compared with the second, goes with {phrase.words}.",
-        _estimate(model, places[0], f"{effect.name}: highest vs lowest", phrase),
-    )
+    words += f": the first, compared with the second, goes with {phrase.words}."
+    if counts is not None:
+        rarer = min(high, low, key=counts.__getitem__)
+        words += caution(counts[rarer], f"at {levels[rarer]}")
+    return Meaning(effect.name, words + passed_over, _estimate(model, places[0], label, phrase))
 
 
 def _outcomes(model: LinearModel) -> list[str]:
@@ -258,6 +273,8 @@ def _of_coefficient(
     if not model.has("wald"):
         return Meaning(name, f"{increment.words} goes with {phrase.words}.", estimate)
     if np.isnan(ends).any():
+        if model.design.instruments and not np.isnan(table["p_value"][place]):
+            return Meaning(name, EMPTY)
         return Meaning(name, UNTESTED, estimate)
     spans_zero = values[1] <= 0 <= values[2]
     unclear = " The data is also consistent with no difference." if spans_zero else ""

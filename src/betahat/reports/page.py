@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from importlib.resources import files
 from typing import NamedTuple
@@ -41,7 +41,7 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     """Write the page. Its security policy allows only its own style and script, and no requests."""
     template, style, script = (
         files(__package__).joinpath(name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "slider.js")
+        for name in ("page.html", "page.css", "page.js")
     )
     environment = Environment(
         autoescape=True,
@@ -54,13 +54,23 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     return environment.from_string(template).render(
         title=title,
         subtitle=subtitle,
-        sections=sections,
+        sections=list(_each_note_once(sections)),
         version=version("betahat"),
         style=Markup(style),
         script=Markup(script),
         style_hash=_digest(style),
         script_hash=_digest(script),
     )
+
+
+def _each_note_once(sections: Sequence[Section]) -> Iterator[Section]:
+    """Keep a note where it first appears. Every result repeats those on how its file was read."""
+    seen: set[str] = set()
+    for section in sections:
+        # A fit's note on filled values is an evaluation's, with more said after a colon.
+        new = [note for note in section.notes if not {note, note.removesuffix(".")} & seen]
+        seen.update(new, (note.partition("): ")[0] + ")" for note in new))
+        yield replace(section, notes=[*dict.fromkeys(new), *section.gallery.refusals])
 
 
 def _visible(value: object) -> object:

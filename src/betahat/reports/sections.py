@@ -1,7 +1,6 @@
 """The sections of a report that describe a fit: its estimates, curves and checks."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +14,7 @@ from betahat.design.subsets import without_random
 from betahat.families.links import IDENTITY, LOGIT
 from betahat.formula import columns_of
 from betahat.inference.checks import check
+from betahat.inference.checks.findings import Checks
 from betahat.inference.effects.marginal_effects import marginal_effects
 from betahat.models.penalized.records import has_penalty
 from betahat.plot.estimates import changes
@@ -23,14 +23,15 @@ from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.reports.effect_sizes import by_importance
+from betahat.reports.few_rows import TrainingRows
 from betahat.reports.meanings import (
     NOT_ALONE,
     Meaning,
-    TrainingRows,
     dispersion_in_words,
     explanations,
     meanings,
 )
+from betahat.reports.names import gap_names, readable, with_known, with_scale
 from betahat.reports.page import Section
 from betahat.reports.performance import TRAINING
 from betahat.reports.pictures import Gallery
@@ -61,7 +62,8 @@ def what_was_fitted(model: Model) -> Section:
         f"It was fitted on {counted(model.nobs, 'row')}."
     )
     options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
-    facts = [("Model", f"{model.title} ({model.name})"), *model.facts()]
+    facts = [("Model", f"{model.title} ({model.name})")]
+    facts += [(name, with_known(value, design)) for name, value in model.facts()]
     if options:
         facts.append(("Options", options))
     return Section("What was fitted", paragraphs=[words], facts=facts, notes=model.notes)
@@ -70,7 +72,8 @@ def what_was_fitted(model: Model) -> Section:
 def estimates(model: Model, training: object) -> Section:
     """Give the estimates in words and in full. `training` is None without the training data."""
     shown, gallery = model.summary(), Gallery(TRAINING)
-    section = Section("Estimates", TRAINING, facts=shown.closing, grids=shown.grids)
+    facts = with_scale(shown.closing, model.design.response.expr)
+    section = Section("Estimates", TRAINING, facts=facts, grids=shown.grids)
     if not has_coefficients(model):
         words = "This kind of model has no coefficients that can be read one at a time."
         return replace(section, paragraphs=[words])
@@ -99,19 +102,20 @@ def estimates(model: Model, training: object) -> Section:
             if random := dict(effects.summary().facts).get("Random effects"):
                 caption += f". Random effects: {random}"
             grids.append(replace(effects.summary().grids[0], caption=caption))
-            notes += _new_notes(effects.notes, model)
+            notes += effects.notes
     if drawn := [each.estimate for each in points[:_MOST_MEANINGS] if each.estimate]:
         labels, values = [each.label for each in drawn], np.array([each.values for each in drawn])
         scale, is_ratio = drawn[0].scale, drawn[0].is_ratio
         gallery.add(changes, labels, values.T, scale, is_ratio, lines=len(drawn))
+    gaps = gap_names(model.design)
     return replace(
         section,
         paragraphs=[
             *(explanations(model, training is not None) if points or not model.has("wald") else []),
             *dispersion_in_words(model),
         ],
-        points=[(each.name, each.words) for each in points[:_MOST_MEANINGS]],
-        grids=grids,
+        points=[(gaps.get(x.name, x.name), x.words) for x in points[:_MOST_MEANINGS]],
+        grids=[readable(grid, model.design, keep_order=has_penalty(model)) for grid in grids],
         gallery=gallery,
         notes=notes,
     )
@@ -211,16 +215,27 @@ def checks(model: Model, training: object) -> Section:
     lacks_leverages = model.design.conditional or model.design.instruments or model.tau
     if has_coefficients(model) and not (model.mean_labels or lacks_leverages):
         gallery.add_panels(plot.diagnostics, 4, as_fit(model), training)
-    concerns = counted(len(found.findings), "concern") if found.findings else "nothing of concern"
-    looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
     return Section(
         "Checks",
         TRAINING,
-        paragraphs=[f"The checks found {concerns}. They looked at: {looked}."],
+        paragraphs=[_what_was_checked(found)],
         points=[(f.kind.replace("_", " ").capitalize(), str(f)) for f in found.findings],
         gallery=gallery,
-        notes=_new_notes(found.notes, model),
+        notes=found.notes,
     )
+
+
+def _what_was_checked(found: Checks) -> str:
+    """Say what was found, and never let a check that was not made pass for a clean one."""
+    looked = ", ".join(kind.replace("_", " ") for kind in found.checked)
+    concerns = counted(len(found.findings), "concern") if found.findings else "no concern"
+    if not found.looked_at_model:
+        rows = f" Only dropped rows were looked at, which raised {concerns}." if looked else ""
+        return f"The model itself was not checked, so it may or may not suit the data.{rows}"
+    words = f"The checks found {concerns} in what they looked at: {looked}."
+    if "curvature" not in found.checked:
+        words += " They did not test whether the model's shape suits the data."
+    return words
 
 
 def _first_meanings(model: LinearModel, training: object) -> list[Meaning]:
@@ -238,11 +253,6 @@ def _table_caption(model: LinearModel) -> str:
         return heading
     scale = "as log odds" if model.link is LOGIT else f"on the {model.link.name} scale"
     return f"{heading}, {scale}"
-
-
-def _new_notes(notes: Sequence[str], model: Model) -> list[str]:
-    """Leave out the fit's own notes, which `what_was_fitted` shows."""
-    return [note for note in notes if note not in model.notes]
 
 
 def _is_smoothed(model: Model, predictor: Predictor) -> bool:

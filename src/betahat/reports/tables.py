@@ -17,6 +17,7 @@ from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
 from betahat.formula import unwrapped
+from betahat.reports.names import marks_gaps_in
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
@@ -191,6 +192,9 @@ def _in_words(design: Encoding, labels: Mapping[str, str]) -> Iterator[tuple[str
     def parts(variable: Variable, full: bool) -> list[str]:
         expr, levels = variable.expr, variable.levels
         names = variable.contrast_names() if levels and not full else variable.column_names()
+        if levels and (column := marks_gaps_in(variable)):
+            subject = labels.get(column, column)
+            return [f"{subject} is {'missing' if x else 'known'}" for x in levels[not full :]]
         if levels and names == variable.column_names()[not full :]:
             return [f"{_label(variable, labels)} = {label_text(x)}" for x in levels[not full :]]
         return [name.replace(expr.text, str(labels.get(expr.text, expr.text)), 1) for name in names]

@@ -44,6 +44,11 @@ class Checks(Displayed):
         """The kinds that were found."""
         return list(dict.fromkeys(finding.kind for finding in self.findings))
 
+    @property
+    def looked_at_model(self) -> bool:
+        """Whether anything was checked but the rows that the fit dropped."""
+        return any(kind != "dropped_rows" for kind in self.checked)
+
     def tidy(self) -> "pl.DataFrame":
         """Return a row for each finding: `kind`, `columns`, `rows`, `message` and `advice`."""
         import polars as pl
@@ -62,8 +67,10 @@ class Checks(Displayed):
     def summary(self) -> Summary:
         """Describe the findings as `print` shows them."""
         facts = [("Looked at", _in_words(self.checked) or "nothing")]
-        if self.checked:
+        if self.findings or self.looked_at_model:
             facts.append(("Found", _in_words(self.kinds) or "nothing of concern in these"))
+        if not self.looked_at_model:
+            facts.append(("Not checked", "the model itself"))
         return Summary(
             f"Checks: {self.formula}", facts, notes=[*map(str, self.findings), *self.notes]
         )
