@@ -35,6 +35,11 @@ TIED_PROBABILITIES = 1e-12
 # Two peaks of a likelihood whose losses differ by less than this share are equally good.
 TIED_PEAKS = 1e-6
 
+# --- The profile of the training rows -------------------------------------------------------------
+
+# It is made from up to this many rows; of many columns, from fewer, so as to hold no more values.
+PROFILE_ROWS, PROFILE_FEWEST_ROWS, PROFILE_VALUES = 10_000, 200, 250_000
+
 # --- Conditioning and aliasing --------------------------------------------------------------------
 
 # Data with no more values than this can afford to be exact.

@@ -23,6 +23,7 @@ from betahat.design.checksums import (
     summable,
 )
 from betahat.design.missing.complete_cases import Completeness, either, filled_for_hashing
+from betahat.design.profile_sample import ProfileSample
 from betahat.design.roles import Roles, amount
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
@@ -56,6 +57,14 @@ class Census:
     pruned: Pruned = field(default=Pruned())
     class_totals: tuple[float, ...] = ()  # `nobs` by class, in the order of the encoding's codes
     dropped_counts: float | None = None  # the summed counts of the dropped rows, if rows have any
+    sample: ProfileSample | None = field(default=None, repr=False, metadata={"saved": False})
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"sample": None}
+
+    def of_training(self, class_totals: tuple[float, ...], sample: ProfileSample) -> "Census":
+        """Add what is learned only of the rows to be fitted."""
+        return Census(**vars(self) | {"class_totals": class_totals, "sample": sample})
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""

@@ -283,10 +283,11 @@ class GroupedModel(Model):
         """An ordinary model that predicts as the groups' fits do, and serves for nothing else."""
         shared = {own.name: getattr(self.design, own.name) for own in fields(Encoding)}
         pattern, width = self.alone[self.pattern], self.design.width
+        census = replace(self.census, sample=None)  # or pickling would profile copy after copy
         is_separated = any(model.is_separated for model in self.alone.values())
         return replace(
             pattern,
-            design=_AsOffsets(**shared, fits=replace(self)),
+            design=_AsOffsets(**shared, fits=replace(self, census=census)),
             # Only `centred` is used to predict. Infinite estimates prompt a warning of separation.
             coef=np.full(width, np.inf if is_separated else 0.0),
             centred=np.zeros((1, width)),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -14,7 +15,9 @@ from betahat.base.errors import BetahatError, counted, require_share
 from betahat.base.levels import Label, label_array, label_text, positive_index
 from betahat.base.soundness import require
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
+from betahat.design.profile import Profile
 from betahat.results.parts import Part, refusal
+from betahat.results.profiling import profile_of
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -49,6 +52,23 @@ class Model:
     # After log(y) or sqrt(y): what the residuals add to a prediction before the transform is
     # undone, and for sqrt their variance, which is added after. See `original_scale`.
     smearing: tuple[float, float] | None = None
+    saved_profile: Profile | None = None  # stands in for `census.sample`, outside this process
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """How the training rows were spread. An older file has none, nor has one group's fit."""
+        sample = self.census.sample
+        return self.saved_profile or (profile_of(self, sample) if sample else None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"saved_profile": self.profile} | {
+            name: value for name, value in vars(self).items() if name != "saved_profile"
+        }
+
+    @property
+    def positive_row(self) -> int:
+        """The row of `score` that stands for all, if it has only one or two."""
+        return 0
 
     @property
     def title(self) -> str:
@@ -115,6 +135,10 @@ class Model:
         require(census.n_rows > 0 and 0 < census.nobs < np.inf, "it was fitted on no rows")
         n_totals = len(census.class_totals)
         require(n_totals == self.design.n_classes, "class_totals has the wrong length")
+        if self.saved_profile:
+            n_levels = {own.expr.text: len(own.levels or ()) for own in self.design.variables}
+            n_values = {name: len(key) for name, key in self.design.keys.items()}
+            self.saved_profile.require_sound(n_levels, n_values)
 
     def with_note(self, note: str) -> Self:
         """Return the same model with one more note in its summary."""
@@ -212,6 +236,10 @@ class ClassModel(Model):
         """The class that counts as the event; None with more than two classes."""
         classes = self.classes
         return classes[self.event] if len(classes) == 2 else None
+
+    @property
+    def positive_row(self) -> int:
+        return self.event
 
     @property
     def named_positive(self) -> Label | None:

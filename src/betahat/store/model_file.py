@@ -112,7 +112,7 @@ def load(path: FilePath) -> Fit:
 
 def _write(fit: Model) -> Any:
     """Turn a model into JSON values. Of fits by group, those made alone are models of their own."""
-    fit = _without_unused_labels(fit)
+    fit = replace(_without_unused_labels(fit), saved_profile=fit.profile)
     if not fit.design.by:
         return codec_of(fit.name).write(fit)
     alone = [[group, _write(own)] for group, own in cast(GroupedModel, fit).alone.items()]

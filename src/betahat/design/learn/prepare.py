@@ -1,6 +1,6 @@
 """From a formula and data to an encoding and the rows that it can use."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -22,6 +22,7 @@ from betahat.design.learn.first_pass import EarlyPass
 from betahat.design.learn.groups import learn_groupings, learn_key
 from betahat.design.learn.imputation import learn_filling
 from betahat.design.learn.levels import learn_call, learn_levels, with_fallback
+from betahat.design.learn.profile_sample import by_exposure, learn_rows, sampling_of
 from betahat.design.learn.references import with_named_references
 from betahat.design.learn.refusals import level_limit, require_usable
 from betahat.design.learn.sample_design import learn_sample_design, with_mean_weight_of_one
@@ -29,6 +30,7 @@ from betahat.design.learn.survey import Survey, learn_calls, learn_rule, run_lea
 from betahat.design.missing.complete_cases import Completeness
 from betahat.design.missing.filling import Filling
 from betahat.design.plan import Plan, plan_of, request_of
+from betahat.design.profile_sample import ProfileSample
 from betahat.design.reader import open_to_learn, uses_of
 from betahat.design.roles import NO_ROLES, Roles, refuse_pair
 from betahat.design.rows import Rows
@@ -38,10 +40,10 @@ from betahat.design.variables import Variable
 from betahat.formula import Expr, Name, columns_of, parse
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, concatenate
-from betahat.sources.table import Table
+from betahat.sources.table import LocalRows, Table
 
 # Names of learners, which no expression is spelled as.
-_FIRST_PASS, _KEY, _SAMPLE = " first pass", " key ", " sample"
+_FIRST_PASS, _KEY, _SAMPLE, _PROFILED = " first pass", " key ", " sample", " profiled"
 
 
 @contextmanager
@@ -135,7 +137,7 @@ def _learn(
     require_usable(design, request, found, sample)
     notes, (centres, block) = _notes(design, found), _centred(design, sample)
     totals = learned.levels[request.formula.response].values() if request.classifies else ()
-    census = replace(found.census, class_totals=tuple(totals)) if totals else found.census
+    census = found.census.of_training(tuple(totals), learned.profiled)
     design = replace(design, centre=centres.values, sample=drawn)
     if n_endogenous := request.terms.n_endogenous:
         design = instruments_apart(design, len(plan.instruments), n_endogenous)
@@ -149,6 +151,7 @@ class _Learned(NamedTuple):
     survey: Survey
     state: State
     levels: Mapping[Expr, Mapping[Label, float]]  # of each factor, with their counts
+    profiled: ProfileSample
 
 
 def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | None) -> _Learned:
@@ -159,8 +162,9 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | Non
     request, fields = plan.request, table.fields
     roles, response = request.roles, request.formula.response
     state = {**plan.state, **rule.state}
-    levels = {
-        expr: learn_levels(
+
+    def levels_learner(expr: Expr) -> Generator[Any, Any, dict[Label, float]]:
+        return learn_levels(
             expr,
             state,
             plan.results[expr],
@@ -168,13 +172,18 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | Non
             fields,
             impute=roles.impute and expr != response,
         )
-        for expr in plan.factors
-    }
+
+    levels: dict[Any, Any] = {expr: levels_learner(expr) for expr in plan.factors}
+    profiled, n_profiled, exposure = sampling_of(plan)
+    exposed: list[Expr] = []
+    if exposure and not (isinstance(table.store, LocalRows) and table.store.n_rows <= n_profiled):
+        exposed = [expr for expr in plan.factors if expr != response]
+        levels |= {(_PROFILED, x): by_exposure(levels_learner(x), exposure, state) for x in exposed}
     first, *later = stateful_calls(plan.calls, known=state) or [[]]
     levels_wait = bool(first and stateful_calls(plan.factors, known=state))
     learners: dict[Any, Any] = {_KEY + n: learn_key(n, fields[n]) for n in request.group_columns}
     learners |= {call.source: learn_call(call, state, fields) for call in first}
-    learners[_SAMPLE] = learn_sample()
+    learners[_SAMPLE], learners[_PROFILED] = learn_sample(), learn_rows(profiled, n_profiled)
     if not levels_wait:
         learners |= levels
     if start:
@@ -188,7 +197,10 @@ def _survey(plan: Plan, rule: Completeness, table: Table, start: EarlyPass | Non
     state |= {call.source: found.learned[call.source] for call in first}
     state |= learn_calls(later, state, found.table, roles)
     totals = run_learners(found.table, roles, levels) if levels_wait else found.learned
-    return _Learned(found, state, {expr: totals[expr] for expr in plan.factors})
+    counts = {expr: totals[expr] for expr in plan.factors}
+    exposures = {expr: totals[_PROFILED, expr] for expr in exposed}
+    sample = ProfileSample(found.learned[_PROFILED], counts, exposure, exposures)
+    return _Learned(found, state, counts, sample)
 
 
 def _encoding(plan: Plan, learned: _Learned, filling: Filling | None) -> Encoding:

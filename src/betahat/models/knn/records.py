@@ -60,7 +60,8 @@ class NeighborModel(Model):
         return self.index.collapse(values[:, None])
 
     def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        state = super().__getstate__()
+        return {field.name: state[field.name] for field in fields(self)}
 
     @property
     def terms(self) -> list[str]:
