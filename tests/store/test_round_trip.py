@@ -37,7 +37,9 @@ def assert_identical(one, other):
     elif dataclasses.is_dataclass(one):
         assert type(one) is type(other)
         for field in dataclasses.fields(one):
-            if field.name != "cluster_products":  # which could reveal rows
+            if field.name == "saved_profile":
+                assert_identical(one.profile, other.profile)
+            elif field.name not in ("cluster_products", "sample"):  # which could reveal rows
                 assert_identical(getattr(one, field.name), getattr(other, field.name))
     elif isinstance(one, tuple | list):
         for pair in zip(one, other, strict=True):

@@ -17,7 +17,8 @@ from betahat.base.soundness import require
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
 from betahat.design.profile import Profile
 from betahat.results.parts import Part, refusal
-from betahat.results.profiling import profile_of
+from betahat.results.profiling import profile_of, scores_of
+from betahat.sources import Batch
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -57,8 +58,11 @@ class Model:
     @cached_property
     def profile(self) -> Profile | None:
         """How the training rows were spread. An older file has none, nor has one group's fit."""
-        sample = self.census.sample
-        return self.saved_profile or (profile_of(self, sample) if sample else None)
+        return self.saved_profile or profile_of(self.design, self.census, self.profiled_scores)
+
+    def profiled_scores(self, batch: Batch) -> dict[str, Floats]:
+        """Score rows as they are for `profile`, by the names that it gives its scores."""
+        return scores_of(self.design, self.scorer(), self.predictor.positive_row, batch)
 
     def __getstate__(self) -> dict[str, object]:
         return {"saved_profile": self.profile} | {

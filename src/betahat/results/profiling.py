@@ -1,34 +1,31 @@
 """Make a model's `Profile` from the rows that its fit set aside."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Unseen
+from betahat.design import Block, Census, Encoding, Scorer, Unseen
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.profile import Profile, Tally, bins_of, rounded_deciles, without_small_sums
-from betahat.design.profile_sample import ProfileSample
 from betahat.design.reader import reader_of
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import columns_of
 from betahat.sources.batch import Batch, Labels
 
-if TYPE_CHECKING:
-    from betahat.results.model import Model
-
 _MOST_GROUPS = 50  # past this, a column is one of IDs, whose shares say little
 
 
-def profile_of(model: "Model", sample: ProfileSample) -> Profile | None:
-    """Tally the sample; None for a model that reads other columns than the fit's own."""
-    design, census, rows = model.design, model.census, sample.rows
-    if not rows.columns.keys() >= set(design.inputs):
+def profile_of(
+    design: Encoding, census: Census, score: Callable[[Batch], Mapping[str, Floats]]
+) -> Profile | None:
+    """Tally the census's sample, if it has one with the design's columns."""
+    if not (sample := census.sample) or not sample.rows.columns.keys() >= set(design.inputs):
         return None
+    rows = sample.rows
     own_counts = amount(rows, design.roles.counts if design.roles.counts in rows.columns else None)
     counts = np.ones(len(rows)) if own_counts is None else own_counts
     nobs = census.nobs + census.pruned.nobs
@@ -83,7 +80,7 @@ def profile_of(model: "Model", sample: ProfileSample) -> Profile | None:
         for name, key in design.keys.items()
         if len(key) <= _MOST_GROUPS
     }
-    scores = {name: binned(values, False) for name, values in scores_of(model, rows).items()}
+    scores = {name: binned(values, False) for name, values in score(rows).items()}
     summed = sample.exposure.text if sample.exposure else None
     return Profile(factors, numbers, groups, scores, summed, len(rows) if is_sampled else None)
 
@@ -95,13 +92,14 @@ def _by_level(variable: Variable, totals: Mapping[Label, float]) -> Floats:
     return np.asarray(np.bincount(codes + 1, list(totals.values()), size + 1)[1:], np.float64)
 
 
-def scores_of(model: "Model", batch: Batch) -> dict[str, Floats]:
+def scores_of(
+    design: Encoding, scorer: Scorer, positive_row: int, batch: Batch
+) -> dict[str, Floats]:
     """Score rows without any offset, which is watched as an input; NaN where there is no score.
 
     Of two classes only the positive one is given.
     """
-    scorer = model.predictor.scorer()
-    compute, design = scorer.compute, model.design
+    compute = scorer.compute
 
     def without_offset(block: Block) -> Floats:
         if not design.by:
@@ -110,13 +108,13 @@ def scores_of(model: "Model", batch: Batch) -> dict[str, Floats]:
         own = sum(np.asarray(evaluate(x, block.batch, design.state)) for x in design.offsets)
         return compute(replace(block, offset=np.asarray(block.offset) - own))
 
-    unseen: Unseen = None if model.design.scores_all else "missing"
+    unseen: Unseen = None if design.scores_all else "missing"
     scorer = scorer._replace(compute=without_offset, unseen=unseen)
     step, pieces = scorer.batch_rows(), [np.empty((scorer.size, 0))]
     with np.errstate(all="ignore"):
         pieces += [scorer.score(batch[at : at + step])[0] for at in range(0, len(batch), step)]
     scores = np.hstack(pieces)
     if len(scores) <= 2:
-        return {"(score)": scores[model.predictor.positive_row]}
-    labels = map(label_text, model.design.classes)
+        return {"(score)": scores[positive_row]}
+    labels = map(label_text, design.classes)
     return {f"(score of {label})": row for label, row in zip(labels, scores, strict=True)}
