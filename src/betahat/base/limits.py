@@ -100,3 +100,8 @@ RANDOM_TIMES_FIXED_EFFECTS = 1_000_000_000
 
 QUANTILES = 100  # in one fit
 QUANTILE_TAIL = 1e-6  # the least distance of tau from 0 and from 1
+
+# --- SQL ------------------------------------------------------------------------------------------
+
+SQL_COEFFICIENTS = 20_000  # with the effects of groups; a database tries a CASE's branches in turn
+SQL_STEPS = 1_500  # values worked out for each row; PostgreSQL selects up to 1,664 columns

@@ -71,7 +71,7 @@ class Cleaning:
         if found.width is not None:
             return found, steps
         if finds_missing and found.kind in ("number", "date"):
-            codes = self._missing_days if found.kind == "date" else self._missing_numbers
+            codes = self.missing_days if found.kind == "date" else self.missing_numbers
             if len(codes):
                 steps.append(partial(_without_codes, codes))
         if is_labelled and fitted.kind == "text" and found.kind != "date":
@@ -98,12 +98,12 @@ class Cleaning:
         return MissingCodes.of(self._convention.missing, self._convention.decimal or ".")
 
     @cached_property
-    def _missing_numbers(self) -> Floats:
+    def missing_numbers(self) -> Floats:
         declared = self._missing.numbers if self._convention.missing else ()
         return np.array([*self.fitted.no_answers, *declared], np.float64)
 
     @cached_property
-    def _missing_days(self) -> Floats:
+    def missing_days(self) -> Floats:
         from betahat.sources.csv.text_dates import date_readings
 
         if not (codes := self._convention.missing):

@@ -53,7 +53,7 @@ def _comparison_field(call: Bound, left: Field, right: Field) -> Field:
 def _check_quoted(call: Bound, quoted: str, other: Expr, field: Field) -> None:
     """Refuse to compare quoted text with anything but text, or with dates unless it is one."""
     if field.kind == "date":
-        _days(quoted)
+        days_of(quoted)
     elif field.kind != "text":
         raise FormulaError(
             f"{call.text} compares {other.text}, which is not text, with quoted text. "
@@ -80,7 +80,7 @@ def _text_with_number(call: Bound, text: Expr) -> FormulaError:
     )
 
 
-def _days(text: str) -> float:
+def days_of(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -91,9 +91,9 @@ def _days(text: str) -> float:
 def _compare(call: Bound, left: Column, right: Column) -> Labels:
     compare = _COMPARISONS[call.expr.function]
     if isinstance(call.operands[0], Text) and not isinstance(right, Labels):
-        left = np.array([_days(call.operands[0].value)])
+        left = np.array([days_of(call.operands[0].value)])
     if isinstance(call.operands[1], Text) and not isinstance(left, Labels):
-        right = np.array([_days(call.operands[1].value)])
+        right = np.array([days_of(call.operands[1].value)])
     if _is_text(left) and _is_text(right) and call.expr.function in ("==", "!="):
         return truth(
             _same_text(call, as_labels(left), as_labels(right)) == (compare is operator.eq)
@@ -173,7 +173,7 @@ def _is_in(call: Bound, value: Column) -> Labels:
     words = [x for x in table if isinstance(x, str)]
     numbers = [x for x in table if not isinstance(x, str)]
     if not isinstance(value, Labels):
-        wanted = at_precision_of(value, literals([*numbers, *map(_days, words)]))
+        wanted = at_precision_of(value, literals([*numbers, *map(days_of, words)]))
         return truth(np.isin(exact_numbers(value), wanted))
     found = matched(value, words).codes >= 0
     return truth(found | np.isin(_label_numbers(value), literals(numbers)) if numbers else found)

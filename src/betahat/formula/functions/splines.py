@@ -86,7 +86,7 @@ def _off_the_boundary(knots: Floats, low: float, high: float) -> Floats:
 def _columns(call: Bound, value: Column) -> Floats:
     """Evaluate the basis of a call of ns or bs, a row for each of its columns."""
     knots, settings = tuple(call.learned.tolist()), call.settings
-    coefficients = _pieces(knots, settings.get("degree"), settings["intercept"])
+    coefficients = spline_pieces(knots, settings.get("degree"), settings["intercept"])
     return piecewise(call.learned, coefficients, as_numbers(value))
 
 
@@ -117,7 +117,7 @@ def piecewise(knots: Floats, coefficients: Floats, numbers: Floats) -> Floats:
 
 
 @lru_cache(maxsize=32)
-def _pieces(knots: tuple[float, ...], degree: float | None, intercept: bool) -> Floats:
+def spline_pieces(knots: tuple[float, ...], degree: float | None, intercept: bool) -> Floats:
     """Write the basis as `piecewise` polynomials. With no `degree`, it is natural and cubic."""
     anchors = np.array([knots[0], *knots])
     basis = _b_splines(knots, anchors, int(degree or 3))
