@@ -102,10 +102,11 @@ def test_names_notes_and_warnings():
     assert f"Filled in {train[['x', 'g']].isna().sum().sum()} missing values" in summary
     assert "treat filled values as known" in summary
     assert "Pooled 3 levels with fewer than 15 rows" in summary
-    n_filled = new[["x", "v", "g"]].isna().sum().sum()
-    n_pooled = new["g"].isin(["d", "e", "f", "never seen"]).sum()
-    with pytest.warns(BetahatWarning, match=f"Filled in {n_filled} .*v: 5.* Pooled {n_pooled} "):
+    with pytest.warns(BetahatWarning) as warned:
         fit.predict(new)
+    said, n_new = " ".join(str(w.message) for w in warned), (new["g"] == "never seen").sum()
+    assert "Filled in 'v' with its median in 5 of 60 rows, against 0.0% in training." in said
+    assert f"in {n_new} of 60 rows: 'never seen'. They were scored as '(other)'" in said
     with pytest.warns(BetahatWarning, match="pass impute=True"):
         plain = bh.ols("y ~ x + g", train)
     with pytest.raises(UnseenLevelError, match="lump="):
@@ -255,7 +256,7 @@ def test_inference_sees_the_filled_rows():
     assert Counter(f.kind for f in bh.check(fit, train).findings)["curvature"]
     assert bh.bootstrap(fit, train).tidy().height == len(fit.coef)
     assert "treat filled values as known" in bh.report(fit, train).html
-    with pytest.warns(BetahatWarning, match="Filled in"):
+    with pytest.warns(BetahatWarning, match="unseen levels"):
         assert bh.evaluate(fit, new_rows()).nobs == 60
     with pytest.raises(DataError, match="training data"):
         bh.check(fit, train.assign(x=train["x"].to_numpy()[::-1]))

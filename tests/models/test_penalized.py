@@ -150,7 +150,9 @@ def test_an_unseen_level_has_no_effect_and_is_counted():
     new = {"x": [50, 50, None], "z": [1, 1, 1], "g": ["new", "a", "new"], "h": ["?", "!", "h01"]}
     with pytest.warns(bh.BetahatWarning) as warned:
         predicted = fit.predict(new)
-    assert "unseen levels in some rows (h: 2, g: 1)" in " ".join(str(w.message) for w in warned)
+    said = " ".join(str(w.message) for w in warned)
+    assert "'h' has unseen levels in 2 of 2 rows: '!', '?'. They were given no effect." in said
+    assert "'g' has unseen levels in 1 of 2 rows: 'new'." in said
     plain = fit["Intercept"]["estimate"] + 50 * fit["x"]["estimate"]
     assert_allclose(predicted, [plain, plain + fit["g[a]"]["estimate"], np.nan])
 

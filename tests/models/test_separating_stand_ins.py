@@ -42,8 +42,7 @@ def test_a_few_gaps_and_rare_labels_are_filled_in_unmarked(response, model, tmp_
     assert len(fit.terms) == len(plain.terms)
     assert "Left out 'g[(missing)]', 'h[(other)]', 'is.na(x)[True]', by which" in fit.notes[-1]
     bh.save(fit, tmp_path / "fit.json")
-    with pytest.warns(BetahatWarning, match="Filled in"):
-        judged = bh.evaluate(bh.load(tmp_path / "fit.json"), train)
+    judged = bh.evaluate(bh.load(tmp_path / "fit.json"), train)
     assert judged.on_training_rows
     assert judged.metrics == pytest.approx(
         bh.evaluate(plain, filled.assign(no_z=train.z.isna())).metrics
@@ -65,8 +64,7 @@ def test_a_rare_missing_label_joins_the_other_rare_ones():
     train.loc[:3, "g"], train.loc[60:79, "g"] = None, list("klmnopqrst") * 2
     fit = bh.logit("won ~ g", train, impute=True, lump=3)
     assert fit.terms[-1] == "g[(other)]"
-    with pytest.warns(BetahatWarning, match="Filled in"):
-        assert_allclose(fit.probability(train[:1]), train["won"][60:80].sum() / 24)
+    assert_allclose(fit.probability(train[:1]), train["won"][60:80].sum() / 24)
 
 
 @pytest.mark.parametrize(

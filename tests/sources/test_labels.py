@@ -255,7 +255,7 @@ def test_scoring_counts_the_rows_it_leaves_blank():
         assert np.isnan(fit.predict(new, unseen="missing")).sum() == 90_000
     assert [str(each.message) for each in caught] == [
         "Left 90,000 rows without a prediction, for missing values (x: 60,000, g: 30,000) and "
-        "unseen levels (g: 30,000)."
+        "unseen levels (g: 30,000). New in 'g': 'c'."
     ]
 
 

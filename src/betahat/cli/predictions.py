@@ -1,5 +1,6 @@
 """Stream a source's rows, with predictions added, to CSV or Parquet."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import pyarrow as pa
 from betahat import engine
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import printable
-from betahat.base.errors import DataError, counted, listing, warn
+from betahat.base.errors import DataError, collecting_warnings, counted, listing, warn
 from betahat.design import Scorer, Unseen
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
@@ -32,19 +33,36 @@ _LIKE_A_FORMULA = r"^[\s\x00-\x1f\x{feff}]*[-=+@＝＋－＠]|^[\t\r]"  # noqa: 
 _SIGNED_NUMBER = r"^\s*[-+]?(?:\p{Sc}?[\d.,'’\pZ]*(?:\d[eE][-+]?\d+)?[%\p{Sc}]?|(?i:inf))\s*$"
 
 
-def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -> None:
-    """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-"."""
+def write_predictions(
+    model: Model,
+    source: Source,
+    path: str,
+    unseen: Unseen,
+    *,
+    keep: Sequence[str] | None = None,
+    strict: bool = False,
+) -> None:
+    """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-".
+
+    `keep` lists the columns to copy, by default all. With `strict`, a warning is a refusal.
+    """
     require_unseen(unseen)
+    kept = None if keep is None else _kept_columns(source, keep)
     predictions = Augmenter(_columns(model), model.scorer(unseen))
-    added = _named_apart(predictions, model.name, source.names)
+    added = _named_apart(predictions, model.name, source.names if kept is None else kept)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
-    with open_for(model.design, source, added.columns) as table:
-        warn(*table.notes)
+    with open_for(added.base.reads, source, added.columns) as table:
+        notes = _unsettled(table.notes, model)
+        if strict:
+            _require_quiet(added.scorer, table, notes)
+        warn(*notes)
         scores = (values.T for values in _some_scored(added.scorer, table))
-        pairs = side_by_side(
-            typed_originals(source, model.design.fields) if as_parquet else source.originals(),
-            chain(scores, [np.empty((0, len(added.names)))]),
-        )
+        copied = typed_originals(source, model.design.fields) if as_parquet else source.originals()
+        if kept is not None:
+            places = [source.name_indices[name][0] for name in kept]
+            # pandas' metadata would name columns that are gone.
+            copied = (batch.select(places).replace_schema_metadata() for batch in copied)
+        pairs = side_by_side(copied, chain(scores, [np.empty((0, len(added.names)))]))
         runs = ((batch, _as_frame(values.T, added.names, model)) for batch, values in pairs)
         if path == "-":
             _write_csv(runs, sys.stdout.buffer, ",")
@@ -54,6 +72,32 @@ def write_predictions(model: Model, source: Source, path: str, unseen: Unseen) -
                 _write_parquet(runs, stream)
             else:
                 _write_csv(runs, stream, "\t" if path.lower().endswith(".tsv") else ",")
+
+
+def _kept_columns(source: Source, keep: Sequence[str]) -> list[str]:
+    """Read `--keep`, whose commas part names unless a column has that very name."""
+    parts = (name for text in keep for name in ([text] if source.find(text) else text.split(",")))
+    names = (name if source.find(name) else name.strip() for name in parts)
+    return list(dict.fromkeys(source.resolve(name) for name in names if name))
+
+
+def _unsettled(notes: Sequence[str], model: Model) -> list[str]:
+    """Leave out what the reader also said of the training file, whatever it counted there."""
+
+    def without_counts(note: str) -> str:
+        return re.sub(r"^Skipped [\d,]+ (empty row)s?", r"\1", note)
+
+    settled = set(map(without_counts, model.notes))
+    return [note for note in notes if without_counts(note) not in settled]
+
+
+def _require_quiet(scorer: Scorer, table: Table, notes: Sequence[str]) -> None:
+    """Score every row before any is written, and refuse if there is anything to warn of."""
+    with collecting_warnings() as alerts:
+        for _ in _some_scored(scorer, table):
+            pass
+    if found := [*notes, *alerts]:
+        raise DataError(f"Nothing was written, since --strict allows no warning. {' '.join(found)}")
 
 
 def _columns(model: Model) -> tuple[Columns, ...]:
@@ -75,7 +119,7 @@ def _some_scored(scorer: Scorer, table: Table) -> Iterator[Floats]:
 
 
 def _why_blank(scorer: Scorer, table: Table, n_rows: int) -> str:
-    names = scorer.design.inputs
+    names = scorer.reads.inputs
 
     def count(batch: Batch) -> Ints:
         """Count the missing values of each input, then the rows that have any."""
@@ -90,7 +134,7 @@ def _why_blank(scorer: Scorer, table: Table, n_rows: int) -> str:
     ][:_MOST_REASONS]
     if n_complete := n_rows - int(n_incomplete):
         rows = counted(n_complete, "row")
-        factors = (v.expr for v in scorer.design.variables if v.levels is not None)
+        factors = (v.expr for v in scorer.reads.variables if v.levels is not None)
         labelled = list(dict.fromkeys(name for expr in factors for name in columns_of(expr)))
         cause = "values that break a dependency among the training columns"
         if labelled and scorer.unseen == "missing":

@@ -11,7 +11,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.errors import FormulaError
 from betahat.base.levels import Label, positive_index
 from betahat.design.block import Block, GroupCodes
-from betahat.design.expressions import State, evaluate
+from betahat.design.expressions import State, evaluate, evaluate_offset
 from betahat.design.groups import Grouping, GroupTerm, Key
 from betahat.design.layout import Layout, Term, lay_out, place_terms
 from betahat.design.missing.complete_cases import Completeness
@@ -241,10 +241,29 @@ class Encoding:
             y = y == positive_index(self.response.levels)
         return np.asarray(y, np.float64)
 
-    def encode(self, batch: Batch, *, response: bool = True) -> Block:
-        """Encode complete rows; without `response`, only what a prediction needs."""
+    def reading(self, idle: frozenset[int]) -> "Encoding":
+        """Return what finds and checks the inputs of all but the `idle` variables, by place."""
+        if not idle:
+            return self
+        if idle not in self._readings:
+            used = tuple(own for place, own in enumerate(self.variables) if place not in idle)
+            self._readings[idle] = replace(self, variables=used, terms=(), centre=np.empty(0))
+        return self._readings[idle]
+
+    @cached_property
+    def _readings(self) -> dict[frozenset[int], "Encoding"]:
+        return {}
+
+    def encode(self, batch: Batch, *, response: bool = True, idle: Collection[int] = ()) -> Block:
+        """Encode complete rows; without `response`, only what a prediction needs.
+
+        The variables at the `idle` places are not read, and are zero or at their first level.
+        """
         layout, shifts = self.layout, self._shifts
-        values = self.values(batch)
+        values = [
+            own.zeros(len(batch)) if place in idle else own.values(batch, self.state)
+            for place, own in enumerate(self.variables)
+        ]
         dense = np.empty((len(shifts), len(batch)))
         dense[0] = 1.0
         for item, row in layout.dense:
@@ -262,7 +281,8 @@ class Encoding:
 
         offset = None
         if self.offsets:
-            offsets = [evaluate(expr, batch, self.state) for expr in self.offsets]
+            compute = evaluate if response else evaluate_offset
+            offsets = [compute(expr, batch, self.state) for expr in self.offsets]
             offset = np.asarray(offsets, np.float64).sum(axis=0)
         y = self.outcome(batch) if response else _NO_RESPONSE
         if not self.n_classes:

@@ -22,6 +22,7 @@ __all__ = [
     "State",
     "as_labels",
     "evaluate",
+    "evaluate_offset",
     "field_of",
     "is_condition",
     "learn",
@@ -168,6 +169,29 @@ def evaluate(expr: Expr, batch: Batch, state: State) -> Column:
     if isinstance(value, Labels):
         return Labels(_fill(value.codes, len(batch)), value.labels)
     return _fill(as_numbers(value), len(batch)).T
+
+
+def evaluate_offset(expr: Expr, batch: Batch, state: State) -> Column:
+    """Compute an offset for a prediction, in which the log of no exposure is -inf."""
+    try:
+        return evaluate(expr, batch, state)
+    except DataError:
+        with np.errstate(all="ignore"):
+            unexposed = _is_log_of_zero(expr, batch, state)
+            values = as_numbers(_value(expr, batch, state, ~unexposed)[0])
+        return np.where(unexposed, -np.inf, values)
+
+
+def _is_log_of_zero(expr: Expr, batch: Batch, state: State) -> Bools:
+    """Mark the rows in which an expression is, or adds, the logarithm of zero."""
+    marked = np.zeros(len(batch), bool)
+    if not isinstance(expr, Call):
+        return marked
+    operands = bind(expr).operands
+    if expr.function in ("log", "log2", "log10"):
+        return np.asarray(as_numbers(evaluate(operands[0], batch, state)) == 0)
+    added = {"+": operands, "I": operands, "-": operands[:-1]}.get(expr.function, ())
+    return reduce(np.logical_or, (_is_log_of_zero(x, batch, state) for x in added), marked)
 
 
 def _fill(values: Array, rows: int) -> Array:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.base.errors import counted
-from betahat.base.levels import OTHER_LEVEL
+from betahat.base.levels import MISSING_LEVEL, OTHER_LEVEL, label_text
 from betahat.design.census import by_column
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.missing.complete_cases import either
-from betahat.formula import columns_of
+from betahat.design.unseen import is_unusual
+from betahat.formula import Call, columns_of
 from betahat.sources.batch import Batch, is_missing
 
 
@@ -39,55 +40,63 @@ def training_notes(design: Encoding) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class ImputationCounts:
-    """How many values of some rows a design replaces."""
+    """How many gaps in some rows a design fills."""
 
+    n_rows: int
     filled: Counter[str]  # by column, or by a call that has no value, such as cut()
-    pooled: Counter[str]  # by factor
-    averaged: Counter[str]  # by absorbed factor
+    averaged: Counter[str]  # by absorbed factor, for a gap or a new combination of known levels
 
     @classmethod
     def of(cls, design: Encoding, batch: Batch) -> "ImputationCounts":
         """Count them in rows that the design can score."""
-        raw, filled, pooled = unfilled(batch).columns, Counter[str](), Counter[str]()
-        imputed = design.filling.n_filled if design.filling else {}  # instruments may be absent
-        gaps = {name: is_missing(raw[name]) for name in imputed if name in raw}
+        raw, filled, averaged = unfilled(batch).columns, Counter[str](), Counter[str]()
+        imputed = design.filling.n_filled if design.filling else {}
+        gaps = {name: is_missing(raw[name]) for name in design.inputs if name in imputed}
         filled.update({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
-        marks = design.filling.indicators.values() if design.filling else ()
         for variable in design.variables:
-            if variable.fallback is None or variable.expr in marks:
+            if variable.fallback is None or not isinstance(variable.expr, Call):
                 continue
-            column = evaluate(variable.expr, batch, design.state)
+            blank = is_missing(evaluate(variable.expr, batch, design.state))
             inputs = (gaps[name] for name in columns_of(variable.expr) if name in gaps)
-            unknown = (variable.own_codes(column) < 0) & ~either(inputs, len(batch))
-            n_blank = int(np.count_nonzero(unknown & is_missing(column)))
-            filled[variable.expr.text] += n_blank
-            pooled[variable.expr.text] += int(np.count_nonzero(unknown)) - n_blank
-        averaged = {
-            own.name: int(np.count_nonzero(own.codes(batch) < 0)) for own in design.absorbed
-        }
-        return cls(+filled, +pooled, +Counter(averaged))
+            filled[variable.expr.text] += int(np.count_nonzero(blank & ~either(inputs, len(batch))))
+        for own in design.absorbed:
+            if (unknown := own.codes(batch) < 0).any():
+                columns = ((key, batch.columns[key.name]) for key in own.keys)
+                new = ((key.codes(column) < 0) & ~is_missing(column) for key, column in columns)
+                averaged[own.name] = int(np.count_nonzero(unknown & ~either(new, len(batch))))
+        return cls(len(batch), +filled, +averaged)
 
     def merge(self, other: "ImputationCounts") -> "ImputationCounts":
         """Count other rows too."""
         return ImputationCounts(
-            self.filled + other.filled, self.pooled + other.pooled, self.averaged + other.averaged
+            self.n_rows + other.n_rows, self.filled + other.filled, self.averaged + other.averaged
         )
 
-    def notes(self) -> list[str]:
-        """Give one note that counts them, or none if there are none."""
-        parts = []
-        if self.filled:
-            values = counted(self.filled.total(), "missing value")
-            parts.append(f"Filled in {values} ({by_column(self.filled)}).")
-        if self.pooled:
-            labels = counted(self.pooled.total(), "rare or unseen label")
-            parts.append(
-                f"Pooled {labels} ({by_column(self.pooled)}) as {OTHER_LEVEL}, or where the model "
-                "has no such level, as the commonest."
-            )
+    def notes(self, design: Encoding) -> list[str]:
+        """Tell of the gaps that are clearly more than the training rows had."""
+        shares, notes = design.filling.shares if design.filling else {}, []
+        for name, count in self.filled.items():
+            if is_unusual(count, self.n_rows, shares.get(name, 0.0)):
+                rows = f"{count:,} of {counted(self.n_rows, 'row')}"
+                before = f", against {shares[name]:.1%} in training" if name in shares else ""
+                notes.append(f"Filled in {name!r} {_filler(design, name)} in {rows}{before}.")
         if self.averaged:
-            parts.append(f"Gave unknown groups the average effect ({by_column(self.averaged)}).")
-        return [" ".join(parts)] if parts else []
+            notes.append(f"Gave unknown groups the average effect ({by_column(self.averaged)}).")
+        return notes
+
+
+def _filler(design: Encoding, name: str) -> str:
+    """Say what a column's gaps, or a call's, are scored as."""
+    filling, label = design.filling, None
+    if filling and name in filling.medians:
+        return "with its median"
+    if filling:
+        label = filling.labels.get(name)
+    for variable in design.variables if label in (None, MISSING_LEVEL) else ():
+        if variable.expr.text == name and variable.levels and variable.fallback is not None:
+            has_own = MISSING_LEVEL in variable.levels
+            label = MISSING_LEVEL if has_own else variable.levels[variable.fallback]
+    return f"as {label_text(MISSING_LEVEL if label is None else label)!r}"
 
 
 def indicator_advice(design: Encoding, columns: Collection[str]) -> str:

@@ -1,38 +1,35 @@
 """Put other rows through an encoding to predict them, and warn of what is suspect."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat import engine
 from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.base.errors import counted, listing, require_choice, warn
+from betahat.base.errors import counted, listing, warn
 from betahat.base.workers import worker_count
 from betahat.design.block import Block
-from betahat.design.census import by_column, find_gaps, require_finite, usable
+from betahat.design.census import by_column, find_gaps, require_finite
 from betahat.design.encoding import Encoding
-from betahat.design.expressions import evaluate
-from betahat.design.groups import Key
 from betahat.design.imputation_notes import ImputationCounts
 from betahat.design.missing.complete_cases import either
 from betahat.design.reader import TrainingRanges, reader_of
 from betahat.design.rows import Rows
-from betahat.design.variables import Variable
+from betahat.design.unseen import NewLabels, Unseen, known_levels, require_unseen, stands_in
 from betahat.sources import as_source
 from betahat.sources.batch import Batch
 from betahat.sources.table import LocalRows, Table
 
-# None refuses a new level, unless `impute`, `lump` or a penalty has given it a prediction.
-Unseen: TypeAlias = Literal["error", "missing"] | None
+__all__ = ["LOST_TO_COLLINEARITY", "Scorer", "Unseen", "require_unseen", "why_undetermined"]
 
 LOST_TO_COLLINEARITY = (
     "they break a dependency among the training columns, so the data does not determine them."
 )
 
-_UNSEEN = ("error", "missing")
 _RANGE_CHECK_ROWS = 200
 # With fewer rows than this, only values far from the training range suggest other units.
 _FEW_ROWS = 10
@@ -51,39 +48,48 @@ def why_undetermined(design: Encoding) -> str:
     return LOST_TO_COLLINEARITY
 
 
-def require_unseen(unseen: object) -> None:
-    """Refuse an unknown way to treat unseen levels."""
-    if unseen is not None:
-        require_choice("unseen", unseen, _UNSEEN)
-
-
 class _Skipped(NamedTuple):
     """The rows that could not be scored, and how many of them each cause explains."""
 
     n_rows: int
     missing: dict[str, int]  # by column
-    unseen: dict[str, int]  # by factor, among complete rows
+    unseen: NewLabels  # among complete rows
 
     @classmethod
     def of(cls, design: Encoding, batch: Batch, n_scored: int) -> "_Skipped":
         absent = design.scorable.absent(batch)
-        complete, unseen = batch[~either(absent.values(), len(batch))], {}
-        if len(complete) > n_scored:
-            unseen = _counts(_unseen_levels(design, complete, design.variables, design.strict_keys))
+        complete = batch[~either(absent.values(), len(batch))]
+        unseen = NewLabels.of(design, complete if len(complete) > n_scored else complete[:0])
         return cls(len(batch) - n_scored, _counts(absent.items()), unseen)
 
     def note(self) -> str:
-        causes = {"missing values": self.missing, "unseen levels": self.unseen}
+        causes = {"missing values": self.missing, "unseen levels": self.unseen.counts}
         why = " and ".join(f"{cause} ({by_column(n)})" for cause, n in causes.items() if n)
-        return f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
+        left = f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
+        return " ".join([left, *self.unseen.names()])
+
+
+class _StandIns(NamedTuple):
+    """The gaps and unseen levels of some rows that were scored all the same."""
+
+    imputed: ImputationCounts | None
+    new: NewLabels
+
+    @classmethod
+    def of(cls, design: Encoding, scored: Batch) -> "_StandIns":
+        imputed = ImputationCounts.of(design, scored) if design.scores_all else None
+        return cls(imputed, NewLabels.of(design, scored))
+
+    def notes(self, design: Encoding) -> tuple[list[str], list[str]]:
+        filled = self.imputed.notes(design) if self.imputed else []
+        return filled, self.new.notes(design)
 
 
 class _Warnings(NamedTuple):
     """What there is to warn of in some scored rows."""
 
     skipped: _Skipped | None
-    imputed: ImputationCounts | None
-    ignored: dict[str, int]  # unseen levels that had no effect, by factor
+    stand_ins: _StandIns | None
     n_undetermined: int
     n_certain: int  # that separation puts at a bound
     outside: Ints | None  # see `_outside_less_inside`
@@ -91,13 +97,10 @@ class _Warnings(NamedTuple):
     def issue(self, design: Encoding, ranges: TrainingRanges) -> None:
         if self.skipped:
             warn(self.skipped.note(), kind="unscored_rows")
-        if self.imputed:
-            warn(*self.imputed.notes(), kind="imputed")
-        if self.ignored:
-            warn(
-                f"Gave no effect to unseen levels in some rows ({by_column(self.ignored)}).",
-                kind="unseen_ignored",
-            )
+        if self.stand_ins:
+            filled, new = self.stand_ins.notes(design)
+            warn(*filled, kind="imputed")
+            warn(*new, kind="unseen_scored")
         if self.n_undetermined:
             rows = counted(self.n_undetermined, "row")
             warn(f"Predicted {rows} as missing: {why_undetermined(design)}", kind="undetermined")
@@ -132,32 +135,50 @@ class Scorer(NamedTuple):
     block_rows: int | None = None  # for a search, which is dear and has its own best size
     # Of a separated fit: its mean or its classes' probabilities, whose zeros are warned of.
     separated: Callable[[Block], Floats] | None = None
+    idle: frozenset[int] = frozenset()  # places of variables that `compute` has no use for
+    keeps_stand_ins: bool = False  # see `forgiving`
+
+    @property
+    def reads(self) -> Encoding:
+        """The design as far as its inputs are needed, by which to open data."""
+        return self.design.reading(self.idle)
+
+    def forgiving(self) -> "Scorer":
+        """Refuse no unseen level: score it as the fit does by default, or else give NaN."""
+        return self._replace(unseen="missing", keeps_stand_ins=stands_in(self.design))
 
     def score(self, batch: Batch) -> tuple[Floats, int]:
         """Score a batch, NaN where an input is missing; also count the rows that could be tried."""
-        return self._score(self._filled(batch))
+        values, tried = self._score(self._filled(batch))
+        return values, len(tried)
 
     def _filled(self, batch: Batch) -> Batch:
         return self.design.filling.fill(batch) if self.design.filling else batch
 
-    def _score(self, batch: Batch) -> tuple[Floats, int]:
-        names = _maybe_not_finite(batch, self.design.inputs)
+    def _score(self, batch: Batch) -> tuple[Floats, Batch]:
+        """Score a filled batch, and give the rows that were tried."""
+        design = self.reads
+        names = _maybe_not_finite(batch, design.inputs)
         gaps, ranges = find_gaps(batch, names)
-        whole, chosen, rule = batch, _NO_ROWS, self.design.scorable
-        if gaps or rule.computed or self.unseen == "missing":
+        whole, chosen, rule = batch, _NO_ROWS, design.scorable
+        blanks_unseen = self.unseen == "missing" and not self.keeps_stand_ins
+        if gaps or rule.computed or blanks_unseen:
             chosen = np.flatnonzero(rule.usable(batch, gaps))
             batch = batch[chosen]
             ranges = find_gaps(batch, names)[1] if len(batch) else {}
         require_finite(batch, ranges)
-        if len(batch) and self.unseen == "missing":
-            known = known_levels(self.design, batch)
+        if len(batch) and blanks_unseen:
+            known = known_levels(design, batch)
             batch, chosen = batch[known], chosen[known]
+        elif len(batch) and self.unseen == "error" and stands_in(design):
+            known_levels(design, batch, refuse=True)
         if len(batch) == len(whole):
-            return self.compute(self.design.encode(whole, response=False)), len(whole)
+            return self.compute(self.design.encode(whole, response=False, idle=self.idle)), whole
         values = np.full((self.size, len(whole)), np.nan)
         if len(batch):
-            values[:, chosen] = self.compute(self.design.encode(batch, response=False))
-        return values, len(batch)
+            block = self.design.encode(batch, response=False, idle=self.idle)
+            values[:, chosen] = self.compute(block)
+        return values, batch
 
     def _count_certain(self, filled: Batch) -> int:
         """Count the rows in which separation rules out some outcome."""
@@ -168,9 +189,10 @@ class Scorer(NamedTuple):
 
     def notes_on(self, rows: Rows) -> list[str]:
         """Count the values that stand in and the certain predictions, as `stream` does."""
-        design, size, notes = self.design, self.batch_rows(), []
-        if design.scores_all:
-            notes += rows.reduce_batches(partial(ImputationCounts.of, design)).notes()
+        design, size, notes = self.reads, self.batch_rows(), []
+        if stands_in(design):
+            found = rows.reduce_batches(partial(_StandIns.of, design))
+            notes += chain(*found.notes(design))
         if self.separated and (n_rows := rows.reduce_batches(self._count_certain, size)):
             notes.append(_certainty_note(design, n_rows))
         return notes
@@ -186,27 +208,24 @@ class Scorer(NamedTuple):
         A complete row whose first score is NaN is taken to break a dependency. `added` is how
         many numbers `compute` holds for each row.
         """
-        design, size = self.design, self.batch_rows(added)
+        design, size = self.reads, self.batch_rows(added)
         n_rows = _most_rows(table)
         if self.block_rows:  # even a few such rows are worth sharing among the workers
             size = min(size, max(tuning.SHARED_PREDICTION_ROWS, -(-n_rows // worker_count())))
         every, ranges = max(1, n_rows // (16 * size)), reader_of(design).ranges
+        is_lenient = stands_in(design)
 
         def work(batch: Batch) -> tuple[Floats, _Warnings]:
             filled = self._filled(batch)
-            values, n_tried = self._score(filled)
+            values, tried = self._score(filled)
+            n_tried, outside = len(tried), None
             skipped = _Skipped.of(design, filled, n_tried) if n_tried < len(batch) else None
-            imputed, ignored, outside = None, {}, None
-            if not design.scores_all:
-                ignored = _without_effect(design, filled)
-            elif n_tried:
-                scored = filled[design.scorable.usable(filled)] if skipped else filled
-                imputed = ImputationCounts.of(design, scored)
+            stand_ins = _StandIns.of(design, tried) if is_lenient and n_tried else None
             if batch.rows[0] // size % every == 0:
                 outside = _outside_less_inside(ranges, batch, n_rows < _FEW_ROWS)
             n_undetermined = n_tried - len(batch) + int(np.count_nonzero(np.isnan(values[0])))
             n_certain = self._count_certain(filled)
-            return values, _Warnings(skipped, imputed, ignored, n_undetermined, n_certain, outside)
+            return values, _Warnings(skipped, stand_ins, n_undetermined, n_certain, outside)
 
         warnings = None
         for values, own in engine.in_order(table, work, size):
@@ -220,7 +239,7 @@ class Scorer(NamedTuple):
         require_unseen(self.unseen)
         source = as_source(data)
         engine.require_local(source)
-        with reader_of(self.design).open(source, self.design.inputs) as table:
+        with reader_of(self.reads).open(source, self.reads.inputs) as table:
             return self.gather(table, added=added)
 
     def gather(self, table: Table, *, added: int = 0) -> Floats:
@@ -250,33 +269,6 @@ def _maybe_not_finite(batch: Batch, names: Iterable[str]) -> list[str]:
 
 def _counts(marks: Iterable[tuple[str, Bools]]) -> dict[str, int]:
     return {name: int(n) for name, rows in marks if (n := np.count_nonzero(rows))}
-
-
-def _unseen_levels(
-    design: Encoding, batch: Batch, variables: Iterable[Variable], keys: Mapping[str, Key]
-) -> Iterator[tuple[str, Bools]]:
-    """Mark, for each factor and each column of groups, the complete rows whose level is new."""
-    for factor in (variable for variable in variables if variable.levels is not None):
-        yield factor.expr.text, factor.codes(evaluate(factor.expr, batch, design.state)) < 0
-    for name, key in keys.items():
-        yield name, key.codes(batch.columns[name]) < 0
-
-
-def known_levels(design: Encoding, batch: Batch, response: bool = False) -> Bools:
-    """Mark the complete rows whose levels the design has all seen."""
-    variables = (*design.variables, design.response) if response else design.variables
-    strict = (variable for variable in variables if not variable.takes_unseen)
-    unseen = _unseen_levels(design, batch, strict, {} if design.scores_all else design.strict_keys)
-    return ~either((rows for _, rows in unseen), len(batch))
-
-
-def _without_effect(design: Encoding, batch: Batch) -> dict[str, int]:
-    """Count, by factor, the complete rows that were scored although their level is unseen."""
-    if not (factors := [variable for variable in design.variables if variable.takes_unseen]):
-        return {}
-    if gaps := find_gaps(batch, design.inputs)[0]:
-        batch = batch[usable(batch, gaps)]
-    return _counts(_unseen_levels(design, batch, factors, {})) if len(batch) else {}
 
 
 def _outside_less_inside(ranges: TrainingRanges, batch: Batch, far: bool) -> Ints:

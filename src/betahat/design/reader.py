@@ -70,7 +70,7 @@ def needed_labels(design: Encoding, name: str) -> tuple[Label, ...]:
 
 
 class TrainingRanges(NamedTuple):
-    """The ranges of the numeric inputs that are more than labels."""
+    """The ranges of the numeric inputs that are more than labels, and are not dates."""
 
     names: Sequence[str]  # single columns, then 2-D arrays
     n_single: int
@@ -81,6 +81,7 @@ class TrainingRanges(NamedTuple):
     def of(cls, design: Encoding, valued: Collection[str]) -> "TrainingRanges":
         """Take those of the columns that are `valued`."""
         names = [name for name in design.inputs if name in design.ranges and name in valued]
+        names = [name for name in names if design.fields[name].kind != "date"]  # time moves on
         single = [name for name in names if design.fields[name].width is None]
         names = list(dict.fromkeys([*single, *names]))
         ends = np.array([design.ranges[name] for name in names]).reshape(-1, 2).T[..., None]

@@ -16,10 +16,10 @@ from betahat.design.encoding import Encoding
 from betahat.design.expressions import evaluate
 from betahat.design.learn.survey import Survey, survey
 from betahat.design.missing.complete_cases import Completeness
-from betahat.design.predict import Unseen, known_levels, require_unseen
 from betahat.design.reader import open_for
 from betahat.design.roles import Roles, with_trials
 from betahat.design.rows import Rows
+from betahat.design.unseen import Unseen, known_levels, require_unseen, stands_in
 from betahat.engine.quantiles import Learner
 from betahat.formula import columns_of
 from betahat.sources import as_source
@@ -73,8 +73,7 @@ def replay(
     with open_for(design, data, names) as table:
         table = design.filled(table, [*checked.responses, *roles.named().values()])
         found = look(table)
-        if unseen == "missing":
-            found = without_unseen(design, found, look, response=True)
+        found = without_unseen(design, found, look, unseen, response=True)
         census = replace(found.census, class_totals=found.learned["classes"])
         own = design if roles == design.roles else replace(design, roles=roles)
         rows = Rows(own, found.table, census, table.notes)
@@ -95,10 +94,18 @@ def _class_totals(design: Encoding) -> Learner[tuple[float, ...]]:
 
 
 def without_unseen(
-    design: Encoding, found: Survey, look: Callable[[Table], Survey], *, response: bool
+    design: Encoding,
+    found: Survey,
+    look: Callable[[Table], Survey],
+    unseen: Unseen,
+    *,
+    response: bool,
 ) -> Survey:
-    """Survey again without the rows that have an unseen level, and count them as dropped."""
-    again = look(found.table.where(partial(known_levels, design, response=response)))
+    """Obey `unseen`: refuse a new level, or survey again with its rows counted as dropped."""
+    if unseen is None or (unseen == "error" and not stands_in(design)):
+        return found  # encoding refuses what nothing stands in for
+    known = partial(known_levels, design, response=response, refuse=unseen == "error")
+    again = look(found.table.where(known))
     before = found.census
     n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
     census = replace(again.census, n_dropped=n_dropped, missing=before.missing)

@@ -1,7 +1,8 @@
 """One variable of a formula, frozen: what to compute, and the levels it may take."""
 
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import gcd
@@ -9,7 +10,7 @@ from math import gcd
 import numpy as np
 
 from betahat.base import limits, tuning
-from betahat.base.arrays import Array, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import DataError, LimitError, UnseenLevelError, listing, suggestion
 from betahat.base.levels import (
     MISSING_LEVEL,
@@ -20,6 +21,7 @@ from betahat.base.levels import (
     date_text,
     label_text,
     loose_text,
+    spelling_key,
 )
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
@@ -27,6 +29,27 @@ from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
 _MOST_DAYS = 1e7
+
+
+@dataclass(frozen=True, eq=False)
+class RareLabels:
+    """What tells the labels that `lump` pooled from new ones, without keeping their text."""
+
+    checksums: Ints
+    new_share: float  # of rows whose label came once: Good and Turing's chance of a new one
+
+    @classmethod
+    def of(cls, totals: Mapping[Label, float], least: int) -> "RareLabels | None":
+        """Remember the labels with fewer than `least` rows, if there are any."""
+        if not (rare := [label for label, total in totals.items() if total < least]):
+            return None
+        once = sum(totals[label] for label in rare if totals[label] <= 1)
+        return cls(np.unique(_checksums(rare)), once / sum(totals.values()))
+
+
+def _checksums(labels: Sequence[Label]) -> Ints:
+    texts = (spelling_key(loose_text(label, numeric=True)) for label in labels)
+    return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +64,7 @@ class Variable:
     takes_unseen: bool = False  # an unseen level gets the code -1, and so has no effect
     fallback: int | None = None  # the level of any label that has none of its own
     n_pooled: int = 0  # how many rare levels became (other)
+    rare: RareLabels | None = None
 
     def setting(self, name: str) -> object:
         """Return a factor's option, such as "ref", from the outermost call that gives it."""
@@ -120,15 +144,39 @@ class Variable:
             return column.astype(np.float64) if column.dtype.type is np.longdouble else column
         codes = self.codes(column)
         if not self.takes_unseen and codes[index := int(codes.argmin())] < 0:
-            alone = as_labels(column[index : index + 1])
-            label = self._as_written(alone.labels[alone.codes[0]])
-            raise UnseenLevelError(
-                f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
-                f"{suggestion(label_text(label), map(label_text, self.levels))} The model knows "
-                f"{listing(self.levels)}. Correct it, refit with it, or pass unseen='missing' to "
-                "leave such rows out. A model fitted with lump= or impute=True scores them all."
-            )
+            raise self.unseen_error(column, index, batch)
         return codes
+
+    def zeros(self, n_rows: int) -> Array:
+        """Return `values` that need no column: zeros, or a factor's first level."""
+        shape = (n_rows,) if self.width is None else (n_rows, self.width)
+        return np.zeros(shape, np.float64 if self.levels is None else np.intp)
+
+    def unseen_error(self, column: Column, index: int, batch: Batch) -> UnseenLevelError:
+        """Refuse the label in one row of a batch."""
+        alone, levels = as_labels(column[index : index + 1]), self.levels or ()
+        label = self.as_written(alone.labels[alone.codes[0]])
+        way_out = "A model fitted with lump= or impute=True scores them, unless told otherwise."
+        return UnseenLevelError(
+            f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
+            f"{suggestion(label_text(label), map(label_text, levels))} The model knows "
+            f"{listing(levels)}. Correct it, refit with it, or pass unseen='missing' to "
+            f"leave such rows out. {way_out}"
+        )
+
+    def is_unseen(self, column: Column) -> Bools:
+        """Mark the labels that no training row had. A gap is not one, even if it was filled."""
+        rows: Bools = self.own_codes(column) < 0
+        if self.fallback is None or not rows.any():
+            return rows
+        coded = as_labels(column[rows])
+        codes, places = np.unique(coded.codes, return_inverse=True)
+        labels = [MISSING_LEVEL if k < 0 else coded.labels[k] for k in codes.tolist()]
+        is_new = np.array([label != MISSING_LEVEL for label in labels])
+        if self.rare:
+            is_new &= ~np.isin(_checksums(list(map(self.as_written, labels))), self.rare.checksums)
+        rows[rows] = is_new[places]
+        return rows
 
     def codes(self, column: Column) -> Ints:
         """Find each value's level, or else any `fallback`; -1 where there is neither."""
@@ -160,7 +208,7 @@ class Variable:
     def _find(self, label: Label) -> int:
         place = self._exact.get(label)
         if place is None:
-            label = self._as_written(label)
+            label = self.as_written(label)
             numeric = not (self.levels and isinstance(self.levels[0], str))
             if numeric and isinstance(label, Labelled):
                 label = label.code
@@ -171,7 +219,7 @@ class Variable:
             place = self._exact.get(label.code)
         return -1 if place is None else place
 
-    def _as_written(self, label: Label) -> Label:
+    def as_written(self, label: Label) -> Label:
         """Name a number of days as a date, if the levels are dates."""
         is_days = not isinstance(label, str) and self._dated and abs(label) < _MOST_DAYS
         return date_text(float(label)) if is_days else label

@@ -58,7 +58,7 @@ class Augmenter:
         """The columns to read."""
         most = max((group.needs for group in self.groups), key=_NEEDS.index)
         unchosen = self.unchosen if most == "training" else ()
-        design = self.base.design
+        design = self.base.reads
         return list(dict.fromkeys([*design.inputs, *_extra_columns(design, most), *unchosen]))
 
     @property
@@ -166,7 +166,8 @@ def settle(planned: Augmenter, fit: Model, source: Source, table: Table) -> Augm
         planned = replace(planned, groups=elsewhere)
     elif census.n_dropped or census.n_unweighted or planned.unchosen:
         # A level that the fit never saw can only be in a row that it left out.
-        planned = replace(planned, base=planned.base._replace(unseen="missing"))
+        base = planned.base
+        planned = replace(planned, base=base if base.unseen == "missing" else base.forgiving())
     if taken := [name for name in planned.names if name in source.names]:
         raise DataError(
             f"The data already has {listing(taken)}, which augment would add. Drop or rename "
@@ -188,7 +189,7 @@ def _training_census(fit: Model, table: Table) -> Census | None:
 
 def _augment_lazily(planned: Augmenter, fit: Model, source: Partitioned) -> Any:
     """Score on the cluster, later. Only telling whether these are the training rows runs now."""
-    design = fit.design
+    design = planned.base.reads
     columns = {name: source.resolve(name) for name in planned.columns}
     expect = {name: design.fields[name].kind for name in columns if name in design.fields}
     must_look = any(group.needs == "training" for group in planned.groups)
@@ -214,7 +215,7 @@ def augment(fit: Model, data: object, unseen: Unseen, prefix: str) -> Any:
     planned = plan(fit, source, unseen, prefix)
     if isinstance(source, Partitioned):
         return _augment_lazily(planned, fit, source)
-    with open_for(fit.design, source, planned.columns) as table:
+    with open_for(planned.base.reads, source, planned.columns) as table:
         added = settle(planned, fit, source, table).run(table)
     # A stream can be read only once, and its source has kept the rows.
     return with_columns(data if isinstance(source, Frame) else source, added, fit.design.fields)
@@ -232,5 +233,5 @@ def residuals(fit: Model, data: object, unseen: Unseen) -> Floats:
     # The predictions come first, since the scorer warns of the rows that lack one.
     augmenter, source = Augmenter((predictions, *groups), fit.scorer(unseen)), as_source(data)
     engine.require_local(source)
-    with open_for(fit.design, source, augmenter.columns) as table:
+    with open_for(augmenter.base.reads, source, augmenter.columns) as table:
         return augmenter.run(table)["resid"]

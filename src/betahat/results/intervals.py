@@ -61,6 +61,8 @@ def link_bounds(model: LinearModel, block: Block, margin: Floats) -> Floats:
     """Return one equation's mean, and the means at a `margin` on the link's scale: (3, rows)."""
     eta = model.eta(block)
     margin = np.where(np.isinf(eta), np.nan, margin)  # around a limit, Wald's interval is void
+    if block.offset is not None:
+        margin = np.where(np.isinf(block.offset), 0.0, margin)  # no exposure leaves no doubt
     margin = margin if model.link.is_increasing else -margin
     return model.inverse_link(np.array([eta, eta - margin, eta + margin]))
 

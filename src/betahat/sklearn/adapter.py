@@ -133,7 +133,9 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         else:
             columns = {_MATRIX: _numbers(X, _MATRIX)}
         values: Floats = getattr(as_fit(model), method)(_table(columns, X.shape[0]))
-        if np.isnan(values).any():
+        # A lasso does not read the columns that it dropped.
+        is_unread = model.has("penalty") and not np.isfinite(X.sum())
+        if is_unread or np.isnan(values).any():
             raise _has_nan([_MATRIX])
         return values
 

@@ -151,8 +151,14 @@ def score_fit(
     # The response may learn from the training rows too, as in scale(y).
     responses = replace(fold_scorer.design, state=fit.design.state)
     size = n_settings * (1 + len(own))
-    scorer = fit.scorer("missing")._replace(
-        compute=lambda block: np.vstack(predict(fit, block)), size=size
+    scorer = (
+        fit.scorer()
+        .forgiving()
+        ._replace(
+            compute=lambda block: np.vstack(predict(fit, block)),
+            size=size,
+            idle=frozenset(),  # other penalties may use what this one does not
+        )
     )
     null_scorer = null and null.scorer()._replace(
         compute=partial(predictions_of, null), size=1 + len(own)

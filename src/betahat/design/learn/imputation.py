@@ -73,7 +73,8 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
         elif name in computed:
             medians[name] = own
     n_filled = {name: sum(n for n, _ in found("gaps", name)) for name in names}
-    return Filling(medians, labels, n_filled)
+    n_rows = found("gaps", names[0])[0][1] if names else 0
+    return Filling(medians, labels, n_filled, n_rows)
 
 
 def _level_at(median: float, field: Field) -> Label:

@@ -19,7 +19,7 @@ from betahat.base.levels import (
 )
 from betahat.design.expressions import State, as_labels, evaluate, field_of, learn, with_state
 from betahat.design.missing.filling import with_label
-from betahat.design.variables import Variable
+from betahat.design.variables import RareLabels, Variable
 from betahat.engine.quantiles import Learner
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.sources.batch import Batch, Field
@@ -114,6 +114,7 @@ def learn_call(expr: Call, state: State, fields: Mapping[str, Field]) -> Learner
 
 def with_fallback(variable: Variable, totals: Mapping[Label, float], least: int | None) -> Variable:
     """Give a factor its levels, pooling those under `least` rows, and one for new labels."""
+    variable = replace(variable, rare=RareLabels.of(totals, least or 0))
     return with_levels(variable, *_pooled(variable.expr, totals, least or 0))
 
 

@@ -28,6 +28,13 @@ class Filling:
     medians: Mapping[str, tuple[float, ...]]  # one for each column of a 2-D array
     labels: Mapping[str, Label]  # (missing); if taken as a number, the median one
     n_filled: Mapping[str, int]  # in the training rows, for every column that is imputed
+    n_rows: int = 0  # among which those were counted
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """For each column, the share of training rows that lacked it, if that is known."""
+        counts = self.n_filled.items() if self.n_rows > 0 else ()
+        return {name: min(n / self.n_rows, 1.0) for name, n in counts}
 
     @property
     def indicators(self) -> dict[str, Call]:

@@ -320,11 +320,10 @@ def predictor_rows(
         found = look(table)
         if found.census.n_dropped and found.census.n_rows != census.n_rows:
             warn(found.census.dropped_note())
-        if unseen == "missing":
-            n_usable = found.census.n_rows
-            found = without_unseen(design, found, look, response=False)
-            if n_unseen := n_usable - found.census.n_rows:
-                warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
+        n_usable = found.census.n_rows
+        found = without_unseen(design, found, look, unseen, response=False)
+        if n_unseen := n_usable - found.census.n_rows:
+            warn(f"Left out {counted(n_unseen, 'row')} with a level that the model never saw.")
         ranges = replace(census, checksums={}).merge(found.census).ranges
         roles = replace(roles, **design.roles.imputation_options())
         if (roles, ranges) != (design.roles, design.ranges):  # a copy must plan its columns anew
