@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_array
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -67,7 +68,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
 
         Whole sample weights are counts. Others are weights if the model takes those, and otherwise
         counts that average one. Under a penalty all are weights: folds would share out the copies
-        of a count, and so test rows that they had trained on.
+        of a count, and so test rows that they had trained on. Nor does `class_weight` add rows.
         """
         intercept = getattr(self, "fit_intercept", True)
         if not isinstance(intercept, bool | np.bool_):
@@ -78,10 +79,12 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         response = _unused(name if name and isinstance(name, str) else "y", columns)
         columns[response] = self._encode(y) if classifies else _numbers(y, response)
         roles = Roles()
+        if by_class := getattr(self, "class_weight", None) is not None:
+            sample_weight = self._class_weighted(y, sample_weight)
         if sample_weight is not None:
             name, weights = _unused("sample_weight", columns), _weights(sample_weight, len(y))
             roles = Roles(counts=name)
-            if penalized or (weights != np.floor(weights)).any():
+            if penalized or by_class or (weights != np.floor(weights)).any():
                 if takes_weights or penalized:
                     roles = Roles(weights=name)
                 else:
@@ -112,6 +115,24 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         column = plain_labels([Labels(np.searchsorted(self.classes_, y), list(self.classes_))])
         self._labels = list(column.labels)
         return column, Field("text", tuple(column.labels))
+
+    def _class_weighted(self, y: Array, sample_weight: Any) -> Floats:
+        """Multiply each row's weight by its class's."""
+        weights = _weights(1.0 if sample_weight is None else sample_weight, len(y))
+        codes = np.searchsorted(self.classes_, y)
+        try:
+            with np.errstate(divide="ignore"):  # a class with no weight keeps none
+                factors = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+                )[codes]
+        except (TypeError, ValueError) as error:
+            raise BetahatError(
+                f"class_weight must be 'balanced', or a dict by label. {error}"
+            ) from None
+        factors = np.where(weights > 0, factors, 0.0)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise BetahatError("class_weight must hold finite numbers, none negative.")
+        return np.asarray(weights * factors)
 
     def _predictors(self, X: Array) -> dict[str, tuple[Column, Field]]:
         """Hold X, uncopied, as a column for each of the user's names or else as one matrix."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,8 @@ from betahat.base.errors import (
 )
 from betahat.base.levels import Label
 from betahat.design import Rows
-from betahat.models.discriminant.generative import Priors
-from betahat.models.discriminant.lda import fit_lda
+from betahat.models.discriminant.generative import Priors, generative_fields
+from betahat.models.discriminant.lda import LdaModel, fit_lda
 from betahat.models.discriminant.naive_bayes import fit_naive_bayes
 from betahat.models.discriminant.qda import fit_qda
 from betahat.models.knn.knn import fit_knn
@@ -29,7 +30,8 @@ from betahat.models.multinomial import fit_multinomial
 from betahat.models.ordinal import fit_ordinal
 from betahat.results.fit import as_fit
 from betahat.sklearn.adapter import Adapter, Neighbors, equations, finite_coef
-from betahat.sklearn.penalties import fit_penalized
+from betahat.sklearn.penalties import fit_penalized, fit_with_alpha, total_weight
+from betahat.sklearn.shrinkage import shrunk_within_classes
 from betahat.sources import column_of
 
 
@@ -96,8 +98,12 @@ class LogisticRegression(_LinearClassifier):
     penalty : float, list of floats or "auto", optional
         That of `betahat.elastic_net`: one, several to choose from by cross-validation, or "auto"
         to choose from a path. By default there is none.
+    C : float, optional
+        In place of `penalty`: scikit-learn's inverse strength, on unstandardised columns.
     l1_ratio : float
-        The penalty's `mix`: from 0, a ridge, to 1, a lasso. It needs a `penalty`.
+        The penalty's `mix`: from 0, a ridge, to 1, a lasso. It needs a `penalty` or `C`.
+    class_weight : "balanced" or mapping, optional
+        Multiplies each row's weight by its class's. "balanced" gives all classes the same total.
     rule, standardize, cv, random_state
         As in `ElasticNet`.
 
@@ -121,7 +127,9 @@ class LogisticRegression(_LinearClassifier):
     fit_intercept: bool = True
     firth: bool = False
     penalty: Any = None
+    C: float | None = None
     l1_ratio: float = 0.0
+    class_weight: Any = None
     rule: str = "min"
     standardize: bool = True
     cv: Any = 10
@@ -132,15 +140,24 @@ class LogisticRegression(_LinearClassifier):
 
         `groups` labels the rows that `cv` is to keep together.
         """
-        penalized = self.penalty is not None
+        if self.C is not None and not (isinstance(self.C, Real) and self.C > 0):
+            raise BetahatError(f"C must be a positive number, not {self.C!r}.")
+        if self.C is not None and self.penalty is not None:
+            raise BetahatError(
+                "C and penalty both set the penalty's strength, so give only one. Choose its kind "
+                "with l1_ratio: 0 for 'l2', 1 for 'l1'."
+            )
+        penalized = self.penalty is not None or self.C not in (None, np.inf)
         require_share("l1_ratio", self.l1_ratio, ends=True)
-        if self.l1_ratio and not penalized:
+        if self.l1_ratio and not penalized and self.C is None:
             raise BetahatError(
                 f"l1_ratio={self.l1_ratio} is the mix of a penalty, and by default there is none. "
-                "Give penalty='auto' or a number, or leave l1_ratio out."
+                "Give penalty='auto', a number or C, or leave l1_ratio out."
             )
         if penalized and self.firth:
-            raise BetahatError("Firth's is a penalty of its own. Set firth=False, or penalty=None.")
+            raise BetahatError(
+                "Firth's is a penalty of its own. Set firth=False, or leave out penalty and C."
+            )
         with self._rows(
             X, y, sample_weight, takes_weights=not self.firth, penalized=penalized
         ) as rows:
@@ -166,10 +183,21 @@ class LogisticRegression(_LinearClassifier):
                     "kind with l1_ratio: 0 for 'l2', 1 for 'l1'."
                 )
             penalty = None
-        options = {"rule": self.rule, "standardize": self.standardize, "rng": self.random_state}
         is_binary = len(self.classes_) == 2
-        options |= {"positive": self._labels[1]} if is_binary else {"family": "multinomial"}
-        model = fit_penalized(rows, self.l1_ratio, self.cv, groups, penalty=penalty, **options)
+        options: dict[str, Any] = {"family": "multinomial"}
+        if is_binary:
+            options = {"family": "binomial", "positive": self._labels[1]}
+        if self.C is not None:
+            model = fit_with_alpha(
+                rows, 1 / (self.C * total_weight(rows)), self.l1_ratio, **options
+            )
+        else:
+            options |= {
+                "rule": self.rule,
+                "standardize": self.standardize,
+                "rng": self.random_state,
+            }
+            model = fit_penalized(rows, self.l1_ratio, self.cv, groups, penalty=penalty, **options)
         self.result_, self.penalty_ = as_fit(model), model.penalty
         return equations(model, rows) if is_binary else self._padded(equations(model, rows))
 
@@ -259,8 +287,9 @@ class LinearDiscriminantAnalysis(
     Parameters
     ----------
     priors : array of shape (n_classes,) or mapping, optional
-    shrinkage : float
-        From 0 to 1, towards the covariance's diagonal.
+    shrinkage : float or "auto", optional
+        As in scikit-learn: from 0 to 1, towards the mean variance times the identity, or "auto"
+        for Ledoit and Wolf's choice on standardised columns.
     n_components : int, optional
         The most discriminants that `transform` gives.
 
@@ -276,15 +305,20 @@ class LinearDiscriminantAnalysis(
     """
 
     priors: Any = None
-    shrinkage: float = 0.0
+    shrinkage: float | str | None = None
     n_components: int | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n_samples, n_features) and labels y of shape (n_samples,)."""
         if self.n_components is not None:
             require_count("n_components", self.n_components)
+        if isinstance(self.shrinkage, str):
+            require_choice("shrinkage", self.shrinkage, ("auto",))
+        elif self.shrinkage is not None:
+            require_share("shrinkage", self.shrinkage, ends=True)
         with self._rows(X, y) as rows:
-            model = fit_lda(rows, self._priors(self.priors), self.shrinkage)
+            priors = self._priors(self.priors)
+            model = self._shrunk(rows, X, y, priors) if self.shrinkage else fit_lda(rows, priors)
         self.result_ = as_fit(model)
         self.priors_, self.means_, self.covariance_ = model.priors, model.means, model.covariance
         self.explained_variance_ratio_ = model.shares[: self.n_components]
@@ -295,6 +329,17 @@ class LinearDiscriminantAnalysis(
         coef = np.diff(coef, axis=0) if len(coef) == 2 else coef
         self.intercept_, self.coef_ = coef[:, 0], coef[:, 1:]
         return self
+
+    def _shrunk(self, rows: Rows, X: Any, y: Any, priors: Priors) -> LdaModel:
+        assert self.shrinkage
+        X = validate_data(self, X, reset=False, accept_sparse="csr")
+        codes = np.searchsorted(self.classes_, np.ravel(y))
+        shares = generative_fields("lda", rows, np.bincount(codes).astype(float), priors)["priors"]
+        covariance, share = shrunk_within_classes(X, codes, shares, self.shrinkage)
+        return fit_lda(rows, priors, share, covariance if share else None).with_note(
+            "The covariance is shrunk as in scikit-learn. A refit, as by bh.cross_validate, would "
+            "shrink it towards its diagonal."
+        )
 
     def transform(self, X: Any) -> Floats:
         """Return each row's place on Fisher's discriminants."""

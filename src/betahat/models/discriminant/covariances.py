@@ -100,17 +100,26 @@ def fit_normals(
     moments_of: Callable[[int, Block], ClassMoments],
     priors: Priors,
     shrinkage: float,
+    given: Floats | None = None,
 ) -> tuple[GenerativeFields, Floats, Factored]:
-    """Return the shared fields, the class means and the factored covariances."""
+    """Return the shared fields, the class means and the factored covariances.
+
+    A covariance that is `given` has been shrunk already, and stands for the estimated one.
+    """
     design, summarize = rows.design, partial(moments_of, rows.design.n_classes)
     moments = in_basis = rows.reduce(summarize)
     moments.require_finite()
     fields = generative_fields(name, rows, moments.sizes, priors, shrinkage=float(shrinkage))
     basis = Basis.plain(design.width)
-    if not shrinkage and design.width > 1 and _is_ill_conditioned(design, moments):
+    if (
+        not shrinkage
+        and given is None
+        and design.width > 1
+        and _is_ill_conditioned(design, moments)
+    ):
         basis = find_basis(rows).basis
         in_basis = basis.view(rows).reduce(summarize)
-    found = _factor(design, moments, shrinkage, basis, in_basis)
+    found = _factor(design, moments, shrinkage, basis, in_basis, given)
     means = np.where(moments.sizes[:, None] > 0, moments.means + design.column_centres, np.nan)
     return fields, means[:, 1:], found
 
@@ -130,14 +139,22 @@ def _is_ill_conditioned(design: Encoding, moments: ClassMoments) -> bool:
 
 
 def _factor(
-    design: Encoding, moments: ClassMoments, shrinkage: float, basis: Basis, in_basis: ClassMoments
+    design: Encoding,
+    moments: ClassMoments,
+    shrinkage: float,
+    basis: Basis,
+    in_basis: ClassMoments,
+    given: Floats | None,
 ) -> Factored:
     """Estimate, shrink and factor the covariances, refusing a singular one by name."""
     noise = tolerances.CONSTANT_SPREAD * _magnitudes(design, moments)
     covariances = _covariances(moments)
     means, used = in_basis.means, covariances
     notes = []
-    if shrinkage:
+    if given is not None:
+        used = covariances = np.pad(given, (1, 0))[None]
+        noise = 0 * noise
+    elif shrinkage:
         target, between = moments.pooled_variances(), moments.between_variances()
         flat = target <= noise**2
         separating = flat & (between > noise**2)

@@ -174,12 +174,14 @@ def lda(
         return LdaFit(fit_lda(rows, priors, shrinkage))
 
 
-def fit_lda(rows: Rows, priors: Priors = None, shrinkage: float = 0.0) -> LdaModel:
-    """Fit a linear discriminant analysis to rows already prepared."""
+def fit_lda(
+    rows: Rows, priors: Priors = None, shrinkage: float = 0.0, shrunk: Floats | None = None
+) -> LdaModel:
+    """Fit to rows already prepared, with any covariance that was `shrunk` in another way."""
     rows = with_gaussian_columns(rows, "lda", shrinkage)
     design = rows.design
     require_rows_for_levels(design, shrinkage, rows.census.nobs - design.n_classes, "There are")
-    fields, means, found = fit_normals("lda", rows, pooled_moments, priors, shrinkage)
+    fields, means, found = fit_normals("lda", rows, pooled_moments, priors, shrinkage, shrunk)
     shares, root = fields["priors"], found.roots[0]
     middle = shares @ found.means
     # The class means, whitened and centred on their mean under the priors.
