@@ -259,3 +259,31 @@ def test_the_population_needs_no_groups(shell, response):
     scored = pl.read_csv("scored.csv")
     found = scored["prob_True" if ">" in response else "fitted"]
     assert found.to_list() == pytest.approx(fit.predict("new.csv", population=True))
+
+
+@pytest.mark.parametrize("written", ["out.csv", "out.parquet"])
+def test_keep_chooses_the_columns_copied(shell, written):
+    Path("in.csv").write_text('id,"a,b",x,g,fitted\nk7,1,1.5,a,0\n')
+    read = pl.read_csv if written.endswith("csv") else pl.read_parquet
+    for flags, names in {"--keep g,id --keep a,b": ["g", "id", "a,b"], "--keep ''": []}.items():
+        assert shell(f"predict m.json in.csv -o {written} {flags}") == (0, "", "")
+        assert read(written).columns == [*names, "fitted"]
+        assert read(written)["fitted"].to_list() == pytest.approx([3])
+    assert "no column 'idd'" in shell("predict m.json in.csv --keep idd").refusal
+
+
+def test_strict_passes_a_healthy_file_and_writes_nothing_of_another(shell):
+    rows = [f"{k % 7},{k % 20}%,{'' if k % 10 == 0 else k % 9},{'ab'[k % 2]}\n" for k in range(200)]
+    text = "Loans\n\ny,rate,x,g\n" + "".join(rows)
+    Path("train.csv").write_text(text)
+    assert shell('fit "y ~ rate + x + g" train.csv --impute --save i.json').status == 0
+    healthy = shell("predict i.json train.csv --strict")
+    assert (len(healthy.rows), healthy.err) == (201, "")
+    Path("new.csv").write_text(text + "1,5%,1,z\n")
+    Path("out.csv").write_text("earlier")
+    for flags in ("", "-o out.csv"):
+        assert (
+            "'z'. They were scored as" in shell(f"predict i.json new.csv --strict {flags}").refusal
+        )
+    assert Path("out.csv").read_text() == "earlier"
+    assert shell("predict i.json new.csv").err.count("Warning") == 1

@@ -133,7 +133,9 @@ def test_unseen_levels_and_unusable_columns_at_prediction(model):
             fit.predict(new)
     with pytest.warns(bh.BetahatWarning, match="unseen levels"):
         blank = np.isnan(scores(fit, new, unseen="missing")[:, 0])
-    assert blank.tolist() == [False, model not in PENALIZED]
+    assert blank.tolist() == [False, True]
+    with pytest.raises(UnseenLevelError, match="'bb'"):
+        fit.predict(new, unseen="error")
     for broken in ({"z": [1]}, {"x": [np.inf], "z": [1]}, {"x": ["many"], "z": [1]}):
         with pytest.raises(bh.BetahatError, match="'x'"):
             fit.predict({"g": ["a"], "firm": [1], "u": [0], **broken})

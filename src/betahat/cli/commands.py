@@ -162,6 +162,7 @@ def show(
     epilog=_examples(
         "predict model.json example:default -o scored.parquet",
         "predict model.json example:default --threshold 0.2 --unseen missing",
+        "predict model.json example:default --keep student,balance --strict",
     )
 )
 @grouped
@@ -180,6 +181,13 @@ def predict(
         bool, Option("--population", help="Put a mixed model's random effects at zero.")
     ] = False,
     unseen: UnseenFlag = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="Copy only these, such as id,date. Repeatable."),
+    ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail on any warning about the rows, and write nothing.")
+    ] = False,
     reading: FileFlags,
 ) -> None:
     """Copy every row, adding a saved model's predictions."""
@@ -195,9 +203,8 @@ def predict(
     if population:
         fitted = as_fit(linear_model_of(fitted, "--population", "random").population)
     fitted = _with_threshold(fitted, threshold)
-    write_predictions(
-        fitted._model, bh.source(data, **given(reading)), path, cast("Unseen", unseen)
-    )
+    source = bh.source(data, **given(reading))
+    write_predictions(fitted._model, source, path, cast("Unseen", unseen), keep=keep, strict=strict)
 
 
 @app.command(epilog=_examples("evaluate model.json example:default --threshold 0.2 --json"))

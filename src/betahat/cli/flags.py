@@ -37,7 +37,12 @@ ThresholdFlag: TypeAlias = Annotated[
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),
 ]
 UnseenFlag: TypeAlias = Annotated[
-    str, Option(metavar="error|missing", help="What a level that is new to the model gives.")
+    str | None,
+    Option(
+        metavar="error|missing",
+        help="What a level that is new to the model gives. By default an error, unless it was "
+        "fitted with --impute, --lump or a penalty.",
+    ),
 ]
 
 
