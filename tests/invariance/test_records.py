@@ -6,8 +6,9 @@ import pytest
 from invariance import draws, models, runs
 from numpy.testing import assert_allclose
 
+_UNTIDY = draws.PLAIN._replace(verb="predict", untidy=True, saved=True, source_for="fitting")
 DRAWS = [
-    draws.PLAIN._replace(model=model, verb="predict", untidy=True, gaps=gaps, lump=lump, saved=True)
+    _UNTIDY._replace(model=model, gaps=gaps, lump=lump)
     for model in models.VARIANTS
     for gaps, lump in [("dropped", False), ("imputed", True)]
 ]
