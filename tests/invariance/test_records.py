@@ -15,7 +15,14 @@ DRAWS = [
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
-@pytest.mark.parametrize("draw", list(filter(draws.is_possible, DRAWS)), ids=draws.describe)
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pytest.param(draw, marks=[pytest.mark.slow] * (" " in draw.model or not draw.lump))
+        for draw in filter(draws.is_possible, DRAWS)
+    ],
+    ids=draws.describe,
+)
 def test_one_record_at_a_time(draw, tmp_path):
     run = runs.Run(draw, True, tmp_path, None)
     fit, frame = run.fit, run.new.head(12)

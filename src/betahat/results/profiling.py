@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Census, Encoding, Scorer, Unseen
+from betahat.design import Block, Census, Encoding, Scorer
 from betahat.design.expressions import evaluate, unfilled
 from betahat.design.profile import Profile, Tally, bins_of, rounded_deciles, without_small_sums
 from betahat.design.reader import reader_of
@@ -108,8 +108,7 @@ def scores_of(
         own = sum(np.asarray(evaluate(x, block.batch, design.state)) for x in design.offsets)
         return compute(replace(block, offset=np.asarray(block.offset) - own))
 
-    unseen: Unseen = None if design.scores_all else "missing"
-    scorer = scorer._replace(compute=without_offset, unseen=unseen)
+    scorer = scorer.forgiving()._replace(compute=without_offset)
     step, pieces = scorer.batch_rows(), [np.empty((scorer.size, 0))]
     with np.errstate(all="ignore"):
         pieces += [scorer.score(batch[at : at + step])[0] for at in range(0, len(batch), step)]
