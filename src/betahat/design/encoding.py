@@ -260,10 +260,9 @@ class Encoding:
         The variables at the `idle` places are not read, and are zero or at their first level.
         """
         layout, shifts = self.layout, self._shifts
-        values = [
-            own.zeros(len(batch)) if place in idle else own.values(batch, self.state)
-            for place, own in enumerate(self.variables)
-        ]
+        values = self.reading(frozenset(idle)).values(batch)
+        for place in sorted(idle):
+            values.insert(place, self.variables[place].zeros(len(batch)))
         dense = np.empty((len(shifts), len(batch)))
         dense[0] = 1.0
         for item, row in layout.dense:

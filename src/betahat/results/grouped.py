@@ -1,6 +1,6 @@
 """One model for each group of rows, most of them held as rows of arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -379,6 +379,6 @@ class _AsOffsets(Encoding):
 
     fits: GroupedModel
 
-    def encode(self, batch: Batch, *, response: bool = True) -> Block:
-        block = super().encode(batch, response=response)
+    def encode(self, batch: Batch, *, response: bool = True, idle: Collection[int] = ()) -> Block:
+        block = super().encode(batch, response=response, idle=idle)
         return replace(block, offset=self.fits.eta(block))
