@@ -165,6 +165,33 @@ class Fit:
         """
         return residuals(self._model, data, unseen)
 
+    def to_sql(
+        self,
+        table: str | list[str],
+        dialect: str = "postgres",
+        *,
+        keep: str | list[str] | None = None,
+        prefix: str = "",
+    ) -> str:
+        """Write one SELECT that scores a table's rows, under the names that `augment` gives.
+
+        A row that `predict` would leave missing, or refuse, gets NULL.
+
+        Parameters
+        ----------
+        table : str or list of str
+            A table or view, as in "loans" or "risk.loans". A list gives the parts of its name.
+        dialect : {"postgres", "duckdb", "sqlite"}
+            The database that will run it.
+        keep : str or list of str, optional
+            The table's columns to put before the results; by default, all.
+        prefix : str
+            Put before each new name.
+        """
+        from betahat.results.sql.scores import to_sql
+
+        return to_sql(self._model, table, dialect, keep, prefix)
+
     def summary(self) -> Summary:
         """Describe the fit as `print` shows it."""
         return self._model.summary()

@@ -1,0 +1,1 @@
+"""Write a fit as one SELECT: `query` holds its steps, and each other module a stage of scoring."""

@@ -1,0 +1,210 @@
+"""A row's values in SQL: reading them from columns, converting them, and finding their levels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base.arrays import Floats
+from betahat.base.errors import BetahatError
+from betahat.base.levels import (
+    ANSWERS,
+    MISSING_LEVEL,
+    OTHER_LEVEL,
+    Label,
+    code_of,
+    label_text,
+    loose_text,
+)
+from betahat.design.cleaning import Cleaning
+from betahat.design.variables import Variable
+from betahat.formula.functions.conditions import days_of
+from betahat.formula.functions.values import as_labels
+from betahat.results.sql.query import Query, Sql
+from betahat.sources.batch import EXACT_WHOLE, Batch, Column, Field, Kind, Labels
+from betahat.sources.csv.missing import MISSING, NO_NUMBER
+
+_WITHOUT_NAN = "NULLIF(CAST(x AS DOUBLE PRECISION), CAST('NaN' AS DOUBLE PRECISION))"
+# Any column of SQLite may hold text such as NA, which a cast alone would take for zero.
+# NUMERIC itself would be written as REAL, which rounds long integers.
+_SQLITE_NUMBER = "CASE WHEN CAST(x AS NUMERIC_TYPE) = x THEN CAST(x AS REAL) END"
+_NUMBER = {"postgres": _WITHOUT_NAN, "duckdb": _WITHOUT_NAN, "sqlite": _SQLITE_NUMBER}
+_SPELLED_NUMBER = {
+    "postgres": "CASE WHEN x ~ '^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$' "
+    "THEN CAST(x AS DOUBLE PRECISION) END",
+    "duckdb": "NULLIF(TRY_CAST(x AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    "sqlite": _SQLITE_NUMBER,
+}
+_DAYS = {
+    "postgres": "CAST(EXTRACT(EPOCH FROM CAST(x AS TIMESTAMP)) AS DOUBLE PRECISION) / 86400",
+    "duckdb": "EPOCH(CAST(x AS TIMESTAMP)) / 86400",
+    "sqlite": "ROUND((JULIANDAY(x) - 2440587.5) * 86400000) / 86400000",
+}
+_AS_WRITTEN = {
+    dialect: f"CASE WHEN {is_single} AND x = CAST(stored AS DOUBLE PRECISION) "
+    "THEN CAST(CAST(stored AS TEXT) AS DOUBLE PRECISION) ELSE x END"
+    for dialect, is_single in [
+        ("postgres", "CAST(PG_TYPEOF(stored) AS TEXT) = 'real'"),
+        ("duckdb", "TYPEOF(stored) = 'FLOAT'"),
+    ]
+}
+_TRUTH = (
+    "CASE WHEN x IN ('true', 'yes', '1', '1.0') THEN 1 "
+    "WHEN x IN ('false', 'no', '0', '0.0') THEN 0 END"
+)
+_NUMBER_TEXT = (
+    "CASE WHEN x = FLOOR(x) AND ABS(x) < 1e18 THEN CAST(CAST(x AS BIGINT) AS TEXT) "
+    "ELSE CAST(x AS TEXT) END"
+)
+
+
+class Inexpressible(BetahatError):
+    """Why a term has no SQL. Whoever knows the term's name puts it in the refusal."""
+
+
+class Value(NamedTuple):
+    """One value in each row. Dates are days since 1970, and truth is 1 or 0."""
+
+    sql: Sql
+    kind: Kind = "number"
+    labels: Sequence[Label] = ()  # those that text is known to take
+    typed: bool = False  # as for `Field`
+    column: Sql | None = None  # as it is stored, which may be more or less exact than a float
+
+
+# The weighted sum of a term's columns, given the weights.
+Combination = Callable[[Floats], Sql]
+
+
+def read(query: Query, cleaning: Cleaning) -> Value:
+    """Read a column as `design.cleaning` does, with NULL for every kind of missing value."""
+    name, fitted, column = cleaning.name, cleaning.fitted, query.column(cleaning.name)
+    if fitted.width is not None:
+        raise Inexpressible(f"{name!r} is an array, and a table has only single columns")
+    if fitted.kind == "text":
+        return _read_text(query, cleaning)
+    if fitted.kind == "boolean":
+        sql = query.sql(_TRUTH, x=query.sql("LOWER(TRIM(CAST(x AS TEXT)))", x=column))
+    else:
+        sql = query.sql(_DAYS if fitted.kind == "date" else _NUMBER, x=column)
+        for code in cleaning.missing_days if fitted.kind == "date" else cleaning.missing_numbers:
+            sql = query.sql("NULLIF(x, code)", x=sql, code=float(code))
+    return Value(query.step(sql, name), fitted.kind, column=column)
+
+
+def _read_text(query: Query, cleaning: Cleaning) -> Value:
+    fitted, levels = cleaning.fitted, cleaning.use.levels
+    sql = query.sql("CAST(x AS TEXT)", x=query.column(cleaning.name))
+    if fitted.typed or cleaning.respells:
+        spaced = [query.text(x) for x in levels if isinstance(x, str) and x != x.strip()]
+        trimmed = query.sql("TRIM(x)", x=sql)
+        sql = query.case([(query.among(sql.copy(), spaced), sql.copy())] * bool(spaced), trimmed)
+    # The cleaning itself says what becomes of the spellings that may be special.
+    codes = fitted.convention.missing if fitted.convention else None
+    texts = [
+        "",
+        *sorted(MISSING | NO_NUMBER),
+        *(codes or ()),
+        *spellings([*levels, *fitted.declared]),
+    ]
+    texts = list(dict.fromkeys(texts))
+    cleaned: Column = Labels(np.arange(len(texts)), texts)
+    for step in cleaning.steps(Field("text"))[1]:
+        cleaned = step(cleaned, Batch({}, np.arange(len(texts))))
+    pairs = list(zip(texts, labels_of(cleaned), strict=True))
+    if blank := [query.text(text) for text, label in pairs if label is None]:
+        sql = query.step(sql, cleaning.name)
+        sql = query.case([(query.sql("NOT x", x=query.among(sql.copy(), blank)), sql)])
+    changes = [(text, label_text(x)) for text, x in pairs if x is not None]
+    if renamed := [(query.text(old), query.text(new)) for old, new in changes if old != new]:
+        sql = query.step(sql, cleaning.name)
+        sql = query.case(renamed, sql, of=sql.copy())
+    return Value(query.step(sql, cleaning.name), "text", fitted.declared, fitted.typed)
+
+
+def labels_of(column: Column) -> list[Label | None]:
+    """List a column's values, with None for those that are missing."""
+    coded = as_labels(column)
+    return [None if code < 0 else coded.labels[code] for code in coded.codes]
+
+
+def spellings(labels: Iterable[Label]) -> dict[str, Label]:
+    """Map the ways in which a database may write labels as text to what a frame would hold."""
+    own = {label_text(label): label for label in labels}
+    others: dict[str, Label] = {}
+    for text, label in own.items():
+        if text.lower() in ANSWERS:
+            others |= {x: x for x in (text.lower(), text.upper(), text.title())}
+        try:
+            number = float(code_of(label))
+        except ValueError:
+            others[str(code_of(label))] = code_of(label)
+        else:
+            if abs(number) < EXACT_WHOLE:
+                held = label if isinstance(label, bool) else number
+                others |= dict.fromkeys((label_text(number), repr(number)), held)
+    return own | {text: x for text, x in others.items() if text not in own}
+
+
+def as_written(query: Query, value: Value, constants: Iterable[float]) -> Sql:
+    """Give a number to compare with constants, so that the 0.2 of a float32 column is 0.2."""
+    with np.errstate(over="ignore"):
+        are_exact = all(float(np.float32(x)) == x for x in constants)
+    if are_exact or value.kind != "number" or not value.column or query.dialect == "sqlite":
+        return as_number(query, value)
+    return query.step(query.sql(_AS_WRITTEN, x=value.sql, stored=value.column))
+
+
+def as_number(query: Query, value: Value) -> Sql:
+    """Give a value as a float; text as the number that it spells."""
+    if value.kind == "text":
+        return query.sql(_SPELLED_NUMBER, x=value.sql)
+    is_float = value.kind != "boolean" and not value.sql.is_number
+    return value.sql.copy() if is_float else query.sql("CAST(x AS DOUBLE PRECISION)", x=value.sql)
+
+
+def as_text(query: Query, value: Value, truths: tuple[str, str] = ("FALSE", "TRUE")) -> Sql:
+    """Give a value as text."""
+    if value.kind == "boolean":
+        return query.case(enumerate(map(query.text, truths)), of=value.sql.copy())
+    return value.sql.copy() if value.kind == "text" else query.sql(_NUMBER_TEXT, x=value.sql)
+
+
+def by_level(query: Query, value: Value, factor: Variable, otherwise: int | None) -> Sql:
+    """Find the code of a value's level. Missing values too get `otherwise`."""
+    levels, x = factor.levels or (), query.step(value.sql)
+    if value.kind == "text":
+        known = spellings(levels)
+        codes = [factor.own_codes(Labels(np.zeros(1, int), [x]))[0] for x in known.values()]
+        pairs = zip(known, map(int, codes), strict=True)
+        return query.case(((query.text(t), k) for t, k in pairs if k >= 0), otherwise, of=x)
+    found = ((_level_number(level, value.kind), k) for k, level in enumerate(levels))
+    numbers = [(number, k) for number, k in found if number is not None]
+    if any(abs(number) >= EXACT_WHOLE for number, _ in numbers):
+        if value.column is None:
+            raise Inexpressible("its levels have more digits than a float")
+        return query.case(numbers, otherwise, of=value.column.copy())
+    if all(number % 1 == 0 for number, _ in numbers):
+        return query.case(numbers, otherwise, of=x)
+    # A level is named by 15 digits, and so stands for a range.
+    x, branches = as_written(query, value, (number for number, _ in numbers)), []
+    for number, code in numbers:
+        last_digit = 10.0 ** (np.floor(np.log10(abs(number) or 1e-200)) - 14)
+        within = np.spacing(np.float32(abs(number))) if factor.single else last_digit
+        near = query.sql("ABS(x - level) <= half", x=x, level=float(number), half=float(within) / 2)
+        branches.append((near, code))
+    return query.case(branches, otherwise)
+
+
+def _level_number(level: Label, kind: Kind) -> float | None:
+    if level in (MISSING_LEVEL, OTHER_LEVEL):
+        return None
+    if not isinstance(code := code_of(level), str):
+        return int(code) if isinstance(code, bool) else code
+    if kind == "date":
+        return days_of(code)
+    text = loose_text(code, numeric=True)
+    try:
+        return int(text) if text.lstrip("-").isdecimal() else float(text)
+    except ValueError:
+        return {"false": 0, "true": 1}.get(text)
