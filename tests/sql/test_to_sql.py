@@ -120,7 +120,8 @@ TERMS = [
     "interaction(h, flag) + as.character(k)",
     "lower(h)",
     "as.numeric(spelled) + as.integer(z)",
-    'year(when) + C(quarter(when)) + month(when) + weekday(when) + hour(when) + I(when > "2021-03-01")',
+    "year(when) + C(quarter(when)) + month(when) + weekday(when) + hour(when)",
+    'I(when > "2021-03-01") + I(day %in% c("2020-01-02"))',
     "x + I(2 * x) + I(pmin(abs(x), 4)) + abs(x) + g:C(k)",
     "x + offset(z) | g + h:flag",
 ]

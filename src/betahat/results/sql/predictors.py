@@ -55,11 +55,15 @@ class DesignSql:
         constant, parts = float(centred[0]) if design.intercept else 0.0, []
         for term in design.layout.terms:
             coef, centres = centred[term.columns], design.column_centres[term.columns]
-            if not len(coef) or (self.skips_zeros and not coef.any()):
+            if self.skips_zeros and not coef.any():
                 continue
             first, *others = term.variables
             with naming(f"The term {term.name!r}", query):
-                if others or first.levels or first.width or not centres[0]:
+                if not len(coef):  # a factor of one level, whose other values are still unseen
+                    parts += [
+                        query.sql("0 * x", x=self.code(v)) for v in term.variables if v.levels
+                    ]
+                elif others or first.levels or first.width or not centres[0]:
                     parts.append(self.term(term, coef))
                     constant -= float(coef @ centres)
                 else:  # centred first, which keeps the digits of a column such as a time
