@@ -95,7 +95,11 @@ def test_a_gap_is_called_missing():
 
 def test_each_r_squared_names_its_scale():
     text = text_of(bh.report(bh.ols("log(price) ~ job", loans()), loans()))
-    assert "R², on the log scale" in text
+    logged = bh.ols("log(price) ~ job", loans()).r_squared
+    shown = dict(re.findall(r"R², (on the log scale|in original units) (0\.\d+)", text))
+    assert float(shown["on the log scale"]) == pytest.approx(logged, abs=1e-4)
+    assert abs(float(shown["in original units"]) - logged) > 0.01
+    assert not re.search(r"R² \d", text)
 
 
 def test_a_note_on_the_file_is_given_once(tmp_path):

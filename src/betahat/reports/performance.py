@@ -18,6 +18,7 @@ from betahat.metrics.catalog import METRICS
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
 from betahat.plot.performance import rows_name
+from betahat.reports.names import with_scale
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
 from betahat.reports.slider import Slider
@@ -86,11 +87,13 @@ def of_evaluation(
         gallery.add(plot.confusion, judged.confusion)
         if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
             grids = [Grid.of(judged.confusion.by_class()), *judged.group_grids()]
+    response = parse(judged.formula).response
+    closing = with_scale(shown.closing, response, original=bool(judged.scale_name))
     section = Section(
         "How well it predicts",
         rows,
         paragraphs=[*_in_words(judged, threshold), caveat or _WHICH_ROWS[rows]],
-        facts=[*shown.facts, *shown.closing],
+        facts=[*shown.facts, *closing],
         grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
         definitions=_definitions(judged.metrics),
         gallery=gallery,
