@@ -106,8 +106,9 @@ def test_a_note_on_the_file_is_given_once(tmp_path):
     rates = [f"{rate:.1f}%" for rate in np.random.default_rng(0).uniform(5, 25, 600)]
     loans().with_columns(rate=pl.Series(rates)).write_csv(path := tmp_path / "loans.csv")
     with quietly():
-        fit = bh.ols("y ~ rate", path)
-    assert text_of(bh.report(fit, path)).count("are read as fractions") == 1
+        fit = bh.ols("y ~ rate + Debt", path)
+    text = text_of(bh.report(fit, path))
+    assert text.count("are read as fractions") == text.count("Dropped 67 rows") == 1
 
 
 def test_checks_say_what_they_left_out():

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -67,9 +68,9 @@ def _each_note_once(sections: Sequence[Section]) -> Iterator[Section]:
     """Keep a note where it first appears. Every result repeats those on how its file was read."""
     seen: set[str] = set()
     for section in sections:
-        # A fit's note on filled values is an evaluation's, with more said after a colon.
+        # A fit's note on filled or dropped values is an evaluation's, followed by advice.
         new = [note for note in section.notes if not {note, note.removesuffix(".")} & seen]
-        seen.update(new, (note.partition("): ")[0] + ")" for note in new))
+        seen.update(new, (re.split(r"(?<=\))[.:] ", note)[0] for note in new))
         yield replace(section, notes=[*dict.fromkeys(new), *section.gallery.refusals])
 
 

@@ -17,7 +17,7 @@ from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
 from betahat.formula import unwrapped
-from betahat.reports.names import marks_gaps_in
+from betahat.reports.names import marks_gaps_in, with_known
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
@@ -323,7 +323,7 @@ def _notes(
         model = column.model
         own = [f"Standard errors: {model.wald.errors}."] if model.has("wald") else []
         if named := baselines(model.design, partial(_label, labels=labels)):
-            own.append(f"Baselines: {', '.join(named)}.")
+            own.append(f"Baselines: {with_known(', '.join(named), model.design)}.")
         if len(others := [x for x in model.mean_labels if x not in model.equation_labels]) == 1:
             own.append(f"Each class is against {label_text(others[0])}.")
         elif has_classes(model) and model.success is not None and not model.design.roles.trials:
