@@ -125,3 +125,13 @@ def test_an_empty_anderson_rubin_set_is_not_called_untested():
         fit = bh.iv("y ~ 1 | x ~ z1 + z2", {"x": x, "z1": z1, "z2": z2, "y": x + z1 - z2 + e})
     assert "empty: no value" in str(fit)
     assert estimates(fit._model, None).points == [("x", EMPTY)]
+
+
+def test_a_lasso_shows_every_slope_and_only_test_rows_are_held_out():
+    xs = np.random.default_rng(0).normal(size=(31, 300))
+    data = {f"x{k}": x for k, x in enumerate(xs[1:])} | {"y": xs[:26].sum(axis=0)}
+    fit = bh.lasso("y ~ .", data)
+    kept = {name for name, value in zip(fit.terms[1:], fit.coef[1:], strict=True) if value}
+    assert set(estimates(fit._model, data).grids[0].columns["term"]) == kept
+    assert f"20 of the {len(kept)} that are not zero" in str(fit)
+    assert not re.search("(?i)held.out", text_of(bh.report(fit, data)))

@@ -27,7 +27,7 @@ class TrainingRows(NamedTuple):
         counts = self.rows.reduce(
             lambda block: np.bincount(factor.values(block.batch, state), block.counts, size)
         )
-        return counts.astype(np.float64)
+        return np.asarray(counts, np.float64)
 
     def rows_behind(self, column: int) -> float:
         """Count the rows that inform a slope: in a flag or the like, those off its usual value."""

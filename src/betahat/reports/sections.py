@@ -86,6 +86,8 @@ def estimates(model: Model, training: object) -> Section:
             grids.append(shown.grids[-1])
         if model.has("smooths"):  # whose table comes last, or before that of random effects
             grids.append(shown.grids[-1 - model.has("random")])
+    elif has_penalty(model):
+        grids = model.nonzero_grids(len(model.coef))
     if len(points) > _MOST_MEANINGS:
         notes.append(f"Only the {_MOST_MEANINGS} strongest are put into words.")
     if model.aliased.any():

@@ -179,13 +179,19 @@ class PenalizedModel(LinearModel):
         return facts
 
     def grids(self) -> list[Grid]:
+        return self.nonzero_grids(_MOST_SHOWN)
+
+    def nonzero_grids(self, most: int) -> list[Grid]:
+        """Tabulate up to `most` of the slopes that are not zero, and say if there are more."""
         effects = self.standardized
         nonzero = self.slopes[self.coef[self.slopes] != 0]
-        largest = nonzero[np.argsort(-np.abs(effects[nonzero]), kind="stable")[:_MOST_SHOWN]]
+        largest = nonzero[np.argsort(-np.abs(effects[nonzero]), kind="stable")[:most]]
         if not len(largest):
             return []
         columns = {"estimate": self.coef[largest], "per_sd": effects[largest]}
         caption = "Largest effects, per standard deviation of the column"
+        if len(largest) < len(nonzero):
+            caption += f": {most} of the {len(nonzero):,} that are not zero"
         return [Grid(self.name_columns(largest) | columns, caption)]
 
     def closing(self) -> list[tuple[str, str]]:
@@ -193,7 +199,7 @@ class PenalizedModel(LinearModel):
         lines = [("Nonzero", f"{found['n_nonzero']:,} of {counted(len(self.slopes), 'slope')}")]
         if self.curve is not None:
             error = f"{number(found['cv_error'])}, std. error {number(found['cv_std_error'])}"
-            lines.append(("Held out", f"{self.error_name} {error}"))
+            lines.append(("Out of fold", f"{self.error_name} {error}"))
         return lines
 
 
