@@ -161,11 +161,11 @@ class Translator:
             known = spellings(value.labels)
         other = result(_ANY_OTHER) if names_labels else None
         results = {text: x for text, label in known.items() if (x := result(label)) != other}
-        query, x = self.query, value.sql.copy()
+        query, text = self.query, value.sql.copy()
         if call.function.as_labels:
-            return self._labels(map(query.text, results), list(results.values()), of=x)
+            return self._labels(map(query.text, results), list(results.values()), of=text)
         numbers = ((query.text(k), np.nan if y is None else float(y)) for k, y in results.items())
-        sql = query.case(numbers, None if other is None else float(other), of=x)
+        sql = query.case(numbers, None if other is None else float(other), of=text)
         if other is not None and call.missing != "never":
             sql = query.sql("CASE WHEN x IS NOT NULL THEN y END", x=value.sql, y=sql)
         sql = query.sql("CAST(x AS DOUBLE PRECISION)", x=sql)
