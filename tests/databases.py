@@ -19,6 +19,8 @@ def _quoted(name):
 def _type(dtype):
     if dtype.is_float():
         return "REAL" if dtype == pl.Float32 else "DOUBLE PRECISION"
+    if getattr(dtype, "time_zone", None):
+        return "TIMESTAMPTZ"
     known = {pl.Boolean: "BOOLEAN", pl.Date: "DATE", pl.Datetime: "TIMESTAMP"}
     return "BIGINT" if dtype.is_integer() else known.get(dtype.base_type(), "TEXT")
 
@@ -33,12 +35,13 @@ def _result(cursor):
     return pl.DataFrame(rows, names, orient="row", infer_schema_length=None)
 
 
-def in_sqlite(sql, frame, table="rows"):
+def in_sqlite(sql, frame, table="rows", setting=None):
     rows = frame.with_columns(pl.selectors.temporal().cast(pl.String)).rows()
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(_create(table, frame))
         places = ", ".join("?" * frame.width)
         database.executemany(f"INSERT INTO {_quoted(table)} VALUES ({places})", rows)
+        database.execute(setting or "SELECT 1")
         return _result(database.execute(sql))
 
 
@@ -49,19 +52,21 @@ def _duckdb():
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
-def in_duckdb(sql, frame, table="rows"):
+def in_duckdb(sql, frame, table="rows", setting=None):
     with _duckdb().cursor() as database:
         database.register("given", frame.to_arrow())
         database.execute(f"CREATE TEMPORARY TABLE {_quoted(table)} AS SELECT * FROM given")
+        database.execute(setting or "SELECT 1")
         return _result(database.execute(sql))
 
 
-def in_postgres(database, sql, frame, table="rows"):
+def in_postgres(database, sql, frame, table="rows", setting=None):
     with database.transaction(force_rollback=True), database.cursor() as cursor:
         cursor.execute(_create(table, frame))
         with cursor.copy(f"COPY {_quoted(table)} FROM STDIN") as copy:
             for row in frame.rows():
                 copy.write_row(row)
+        cursor.execute(setting or "SELECT 1")
         return _result(cursor.execute(sql))
 
 

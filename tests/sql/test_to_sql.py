@@ -218,6 +218,19 @@ def test_backslashes_do_not_depend_on_the_servers_setting(postgres):
         postgres.execute("RESET standard_conforming_strings")
 
 
+@pytest.mark.parametrize("zone", [None, "Etc/GMT-9"])
+def test_times_do_not_depend_on_the_sessions_zone(zone, dialect, run):
+    frame = rows().with_columns(pl.col("when").dt.replace_time_zone(zone))
+    fit = bh.ols("y ~ hour(when)", frame)
+    sql = fit.to_sql("rows", dialect, keep="id")
+    setting = {
+        "postgres": "SELECT set_config('timezone', 'EST', true)",
+        "duckdb": "SET TimeZone='EST'",
+    }
+    found = run(sql, frame, setting=setting.get(dialect))
+    assert_allclose(found.sort("id")["fitted"], fit.predict(frame), rtol=1e-9)
+
+
 def test_a_files_missing_codes_and_spellings_apply(tmp_path, dialect, run):
     rows().select("id", "y", "k", "g", "event").write_csv(path := tmp_path / "rows.csv")
     with quietly():

@@ -35,9 +35,13 @@ _SPELLED_NUMBER = {
     "duckdb": "NULLIF(TRY_CAST(x AS DOUBLE), CAST('NaN' AS DOUBLE))",
     "sqlite": _SQLITE_NUMBER,
 }
+# Only a time with a zone is read as one, since the others would be put in the session's zone.
 _DAYS = {
-    "postgres": "CAST(EXTRACT(EPOCH FROM CAST(x AS TIMESTAMP)) AS DOUBLE PRECISION) / 86400",
-    "duckdb": "EPOCH(CAST(x AS TIMESTAMP)) / 86400",
+    "postgres": "CAST(CASE WHEN CAST(PG_TYPEOF(x) AS TEXT) = 'timestamp with time zone' "
+    "THEN EXTRACT(EPOCH FROM CAST(x AS TIMESTAMPTZ)) "
+    "ELSE EXTRACT(EPOCH FROM CAST(x AS TIMESTAMP)) END AS DOUBLE PRECISION) / 86400",
+    "duckdb": "CASE WHEN TYPEOF(x) = 'TIMESTAMP WITH TIME ZONE' "
+    "THEN EPOCH(CAST(x AS TIMESTAMPTZ)) ELSE EPOCH(CAST(x AS TIMESTAMP)) END / 86400",
     "sqlite": "ROUND((JULIANDAY(x) - 2440587.5) * 86400000) / 86400000",
 }
 _AS_WRITTEN = {
