@@ -29,6 +29,7 @@ from betahat.cli.flags import (
 )
 from betahat.cli.values import model_list
 from betahat.store.destinations import (
+    DATA_ENDINGS,
     NEVER_A_PAGE,
     OTHER_DATA_ENDINGS,
     require_apart_from,
@@ -44,6 +45,13 @@ if TYPE_CHECKING:
 _SHOWN_RATES = ("sensitivity", "specificity", "precision", "cost")
 _ExponentiateFlag: TypeAlias = Annotated[
     bool, Option("--exponentiate", help="Give odds, rate or risk ratios, as the link allows.")
+]
+_PopulationFlag: TypeAlias = Annotated[
+    bool, Option("--population", help="Put a mixed model's random effects at zero.")
+]
+_KeepFlag: TypeAlias = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Copy only these, such as id,date. Repeatable."),
 ]
 _ScaleFlag: TypeAlias = Annotated[
     str | None,
@@ -177,14 +185,9 @@ def predict(
         ),
     ] = "-",
     threshold: ThresholdFlag = None,
-    population: Annotated[
-        bool, Option("--population", help="Put a mixed model's random effects at zero.")
-    ] = False,
+    population: _PopulationFlag = False,
     unseen: UnseenFlag = None,
-    keep: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMNS", help="Copy only these, such as id,date. Repeatable."),
-    ] = None,
+    keep: _KeepFlag = None,
     strict: Annotated[
         bool, Option("--strict", help="Fail on any warning about the rows, and write nothing.")
     ] = False,
@@ -205,6 +208,37 @@ def predict(
     fitted = _with_threshold(fitted, threshold)
     source = bh.source(data, **given(reading))
     write_predictions(fitted._model, source, path, cast("Unseen", unseen), keep=keep, strict=strict)
+
+
+@app.command(epilog=_examples("export model.json --table loans --dialect duckdb -o score.sql"))
+def export(
+    model: ModelArgument,
+    *,
+    table: Annotated[
+        str, Option(metavar="NAME", help="The table or view to score, such as risk.loans.")
+    ] = "data",
+    dialect: Annotated[
+        str, Option(metavar="postgres|duckdb|sqlite", help="The database that will run it.")
+    ] = "postgres",
+    path: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="A .sql file; - is stdout.")
+    ] = "-",
+    keep: _KeepFlag = None,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Put before each new name.")] = "",
+    threshold: ThresholdFlag = None,
+    population: _PopulationFlag = False,
+) -> None:
+    """Write a saved model as one SQL SELECT."""
+    from betahat.cli.export import write_query
+    from betahat.results.fit import as_fit
+    from betahat.results.linear_fits import linear_model_of
+
+    if path != "-":
+        require_safe("--output", path, model, writes="SQL", never=(".json", *DATA_ENDINGS))
+    fitted = bh.load(model)
+    if population:
+        fitted = as_fit(linear_model_of(fitted, "--population", "random").population)
+    write_query(_with_threshold(fitted, threshold), table, dialect, keep, prefix, path)
 
 
 @app.command(epilog=_examples("evaluate model.json example:default --threshold 0.2 --json"))
