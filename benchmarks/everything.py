@@ -265,6 +265,7 @@ METHODS = {
         lambda d: d.sm_ols.get_influence().cooks_distance[0],
     ),
     "residuals": lambda d: d.logit.residuals(d.rows),
+    "to_sql": lambda d: d.logit.to_sql("rows"),
     "with_threshold": lambda d: d.logit.with_threshold(0.2),
     "fixed_effects": lambda d: d.absorbed.fixed_effects(),
     "discriminant_scores": lambda d: d.lda.discriminant_scores(d.rows),
