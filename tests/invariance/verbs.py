@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from invariance import by_sql
 from invariance.models import OWN_TERMS
 from invariance.routes import collected
 from invariance.tables import CLASSES
@@ -112,6 +113,7 @@ _DIAGNOSTICS = ("resid", "hat", "std_resid", "student_resid", "cooks_d")
 
 
 def predictions(run):
+    by_sql.require_same_scores(run)
     scored = _scored(run, run.new)
     yield from (Figure(name, values) for name, values in scored.items())
     if run.is_remote:
