@@ -300,6 +300,7 @@ COMMANDS = {
     "predict": command(lambda d: ["predict", d.saved, d.csv]),
     "evaluate": command(lambda d: ["evaluate", d.saved, d.csv]),
     "compare": command(lambda d: ["compare", EVENT, d.csv, "--models", "logit, lda, qda"]),
+    "export": command(lambda d: ["export", d.saved]),
     "examples": command(lambda d: ["examples"]),
 }
 
