@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,8 @@ class Census:
 
     def of_training(self, class_totals: tuple[float, ...], sample: ProfileSample) -> "Census":
         """Add what is learned only of the rows to be fitted."""
-        return Census(**vars(self) | {"class_totals": class_totals, "sample": sample})
+        added: dict[str, Any] = {"class_totals": class_totals, "sample": sample}
+        return Census(**vars(self) | added)  # sooner than `replace`, for small fits
 
     def merge(self, other: "Census") -> "Census":
         """Count other rows too."""
@@ -86,6 +87,11 @@ class Census:
             {key: merge(self.checksums.get(key), other.checksums.get(key)) for key in keys},
             dropped_counts=merge(self.dropped_counts, other.dropped_counts),
         )
+
+    def with_dropped(self, before: "Census") -> "Census":
+        """Count the incomplete rows that an earlier survey had already left out."""
+        n_dropped, counts = before.n_dropped, before.dropped_counts
+        return replace(self, n_dropped=n_dropped, missing=before.missing, dropped_counts=counts)
 
     def after_pruning(self, before: "Census", n_singletons: int) -> "Census":
         """Record that the rows missing since `before` were pruned, so many of them singletons."""

@@ -105,7 +105,7 @@ def _roundest(low: float, high: float) -> float:
     return next((x for x in rounded if low - slack <= x <= high + slack), float(f"{high:.12g}"))
 
 
-def without_small_sums(exposures: Floats, counts: Floats) -> tuple[float, ...]:
+def without_small_sums(exposures: Array, counts: Array) -> tuple[float, ...]:
     """Withhold the sums over few rows, and enough others that the total does not give them away."""
     order = np.argsort(counts, kind="stable")
     n_hidden = np.count_nonzero(counts < FEWEST_SUMMED)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base import tolerances
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Ints
 from betahat.base.levels import Label
 from betahat.design.expressions import UNFILLED
@@ -18,7 +18,7 @@ from betahat.formula import Expr
 from betahat.sources.batch import Batch, Column, Field, Labels, SparseRows, concatenate
 
 _GOLDEN = (5**0.5 + 1) / 2
-_SPARSE_VALUES_A_ROW = 100  # a guess
+_SAMPLED_SHARE = 0.3  # picking rows out costs several times what copying them all does
 
 
 class ProfileSample(NamedTuple):
@@ -32,14 +32,14 @@ class ProfileSample(NamedTuple):
 
 def sample_size(fields: Iterable[Field]) -> int:
     """Return the most rows to keep of these columns."""
-    width = sum([_SPARSE_VALUES_A_ROW if own.sparse else own.width or 1 for own in fields])
+    width = sum([tuning.SPARSE_VALUES_A_ROW if own.sparse else own.width or 1 for own in fields])
     fitting = max(tolerances.PROFILE_VALUES // (width or 1), tolerances.PROFILE_FEWEST_ROWS)
     return min(tolerances.PROFILE_ROWS, fitting)
 
 
 @dataclass(eq=False, slots=True)
 class StridedRows:
-    """Up to `size` rows, picked by their numbers, so that it is no matter how they are batched.
+    """All the rows, or past `size` a sample, picked by row number so that batches do not matter.
 
     The stride is irrational, so as to keep step with no period in the data. It doubles as rows
     come, and the rows at each stride are among those at the one before.
@@ -63,19 +63,23 @@ class StridedRows:
         """Keep the rows of both at the longer stride, or at a longer still if they are too many."""
         stride = max(self.stride, other.stride)
         parts = [
-            own.batch if own.stride == stride else own.batch[_at_stride(own.batch.rows, stride)]
+            own.batch
+            if own.stride == stride
+            else _picked(own.batch, _at_stride(own.batch.rows, stride))
             for own in (self, other)
         ]
         both = StridedRows(concatenate(parts), stride, self.size)
-        return both._thinned() if len(both.batch) > self.size else both
+        most = self.size if stride == 1 else _SAMPLED_SHARE * self.size
+        return both._thinned() if len(both.batch) > most else both
 
     def _thinned(self) -> "StridedRows":
         stride = max(_GOLDEN, 2 * self.stride) if self.stride > 1 else _GOLDEN
-        while len(self.batch) * self.stride / stride > 1.1 * self.size:
+        most = _SAMPLED_SHARE * self.size
+        while len(self.batch) * self.stride / stride > 1.1 * most:
             stride *= 2
-        while len(places := _at_stride(self.batch.rows, stride)) > self.size:
+        while len(places := _at_stride(self.batch.rows, stride)) > most:
             stride *= 2
-        return StridedRows(self.batch[places], stride, self.size)
+        return StridedRows(_picked(self.batch, places), stride, self.size)
 
 
 def _at_stride(rows: range | Ints, stride: float) -> Ints:
@@ -84,7 +88,15 @@ def _at_stride(rows: range | Ints, stride: float) -> Ints:
         numbers = np.asarray(rows)
         return np.flatnonzero(np.ceil(numbers / stride) * stride < numbers + 1)
     multiples = np.arange(np.ceil(rows.start / stride), rows.stop / stride) * stride
-    return (multiples.astype(np.int64) - rows.start).clip(0, len(rows) - 1)
+    return np.clip(multiples - rows.start, 0, len(rows) - 1, out=multiples).astype(np.intp)
+
+
+def _picked(batch: Batch, places: Ints) -> Batch:
+    """Do as `batch[places]`, without first listing the number of every row."""
+    if not isinstance(rows := batch.rows, range):
+        return batch[places]
+    columns = {name: column[places] for name, column in batch.columns.items()}
+    return Batch(columns, rows.start + rows.step * places)
 
 
 def _copied(column: Column) -> Column:

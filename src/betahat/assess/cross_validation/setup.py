@@ -143,7 +143,7 @@ def open_setup(
         if not shares_design or set(reserved) != set(roles.named().values()):
             strict = {parse(c.formula).text for c in candidates if not c.spec.roles.impute}
             imputed = set(formulas) - strict
-            table, notes = complete_rows(table, formulas, reserved, imputed, roles.counts)
+            table, notes, _ = complete_rows(table, formulas, reserved, imputed, roles.counts)
         formula = formulas[0] if shares_design else f"{response.source} ~ 1"
         resolved = _resolve_auto(candidates, table, roles)
         classifies = _classifies(resolved, formula, table, roles)

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.errors import warn
-from betahat.design.census import Checked
+from betahat.design.census import Census, Checked
 from betahat.design.expressions import field_of, remembered
 from betahat.design.learn.survey import learn_rule, survey
 from betahat.design.missing.complete_cases import Completeness
@@ -84,8 +84,8 @@ def complete_rows(
     reserved: Sequence[str],
     imputed: Collection[str],
     counts: str | None,
-) -> tuple[Table, tuple[str, ...]]:
-    """Keep the rows that every formula can use, and return any note of those dropped.
+) -> tuple[Table, tuple[str, ...], Census]:
+    """Keep the rows that every formula can use, and return any note, and the count, of the rest.
 
     The formulas among `imputed` can use a row that lacks predictors.
     """
@@ -93,7 +93,7 @@ def complete_rows(
     rule = completeness_of(parsed, table, Roles(), reserved, [parse(x).text for x in imputed])
     found = survey(table, rule.columns, Checked(), Roles(), {}, rule=rule)
     if not found.census.n_dropped:
-        return found.table, ()
+        return found.table, (), found.census
     response = parsed[0].response
     required = {response.text, *columns_of(response), *reserved}
     census = found.census
@@ -103,4 +103,4 @@ def complete_rows(
         census = replace(census, dropped_counts=total)
     note = census.dropped_note(set(census.missing) - required)
     warn(note, kind="dropped_rows")
-    return found.table, (note,)
+    return found.table, (note,), census

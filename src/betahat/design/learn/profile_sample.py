@@ -34,7 +34,7 @@ def sampling_of(plan: Plan) -> Sampling:
         for offset in request.terms.offsets
         if isinstance(offset, Call) and offset.function == "log" and not stateful_calls([offset])
     ]
-    exposures += [Name(name) for name in (roles.weights, roles.trials) if name in plan.fields]
+    exposures += [Name(x) for x in (roles.weights, roles.trials) if x and x in plan.fields]
     exprs = [*request.predictors, *request.terms.offsets, *exposures[:1]]
     names = [*(name for expr in exprs for name in columns_of(expr)), *request.group_columns]
     names += [roles.counts] if roles.counts else []

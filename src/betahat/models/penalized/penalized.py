@@ -129,7 +129,7 @@ def _fit(
     with opened_for([formula], data, reserved, labels=labels, classes=classes) as table:
         notes: tuple[str, ...] = ()
         if splits:
-            table, notes = complete_rows(
+            table, notes, before = complete_rows(
                 table, [formula], reserved, [formula] if roles.impute else [], roles.counts
             )
         classifies = predicts_classes(wanted, formula, table)
@@ -139,6 +139,8 @@ def _fit(
         with prepared(formula, table, roles, classifies=classifies, penalized=True) as rows:
             if plan.family == "multinomial":
                 refuse_measurement(rows)
+            if notes:
+                rows = replace(rows, census=rows.census.with_dropped(before))
             model = _follow(plan, replace(rows, notes=(*rows.notes, *notes)))
     fit = as_fit(model)
     assert isinstance(fit, PenalizedFit)
