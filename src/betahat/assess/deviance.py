@@ -97,6 +97,8 @@ class CommonDeviance(NamedTuple):
                 "The models predict different quantiles, so their errors cannot be compared. Give "
                 "them one tau."
             )
+        # A challenger from scikit-learn is judged on the terms of the models that it challenges.
+        specs = [spec for spec in specs if spec.model != registry.ESTIMATOR]
         if taus and not n_classes:
             # A median competes with means on their terms. Any other quantile has its own aim.
             is_default = taus != {0.5} or all(registry.entry(spec.model).tau for spec in specs)

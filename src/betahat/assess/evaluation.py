@@ -1,27 +1,39 @@
 """Judge one fit on some rows."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.assess.balance import Balance, amounts_by_decile, gini
 from betahat.assess.deviance import INFINITE_DEVIANCE, own_deviance
+from betahat.assess.evaluation_result import Evaluation
 from betahat.assess.metric_sums import (
     ClassificationSums,
     MetricSums,
     Observed,
+    RegressionSums,
     metrics_of,
     predictions_of,
     sum_metrics,
+    without_log_underflows,
 )
 from betahat.assess.row_groups import ByGroup, group_field, grouping, split_by
-from betahat.base.arrays import Ints
-from betahat.base.display import Displayed, Grid, Summary, frame, number
+from betahat.assess.yardstick import (
+    NullLoss,
+    Outcomes,
+    family_of,
+    first_intercept,
+    has_exposure,
+    null_losses,
+    share_explained,
+)
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, counted, counts_remark, listing, warn
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import Label, label_text, positive_index
+from betahat.base.levels import Label, positive_index
 from betahat.design import Block, Encoding, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.predict import why_undetermined
@@ -29,24 +41,18 @@ from betahat.design.reader import open_for
 from betahat.design.replaying import columns_replayed, unchosen_gaps
 from betahat.families.family import Family
 from betahat.formula import Expr, columns_of
-from betahat.inference.effects.average_predictions import with_groups
 from betahat.metrics.aucs import ClassAucs
 from betahat.metrics.calibration import Calibration, equal_edges
-from betahat.metrics.catalog import METRICS
-from betahat.metrics.confusion_matrix import RATES, Confusion, Costs
+from betahat.metrics.confusion_matrix import Costs
 from betahat.metrics.inputs import is_alphabetical_guess
-from betahat.metrics.roc_curve import Roc
 from betahat.results.back_transform import Scale, on_scale
 from betahat.results.fit import Fit, model_of
 from betahat.results.model import ClassModel, Model, has_classes, with_threshold
 from betahat.sources import Source, as_source
 
-if TYPE_CHECKING:
-    import polars as pl
+__all__ = ["Evaluation", "evaluate", "original_scale_name", "roles_in"]
 
-_OTHER_TITLES = {"gini": "Gini", "ks": "KS", "cost": "Mean cost per row"}
-# Left out of the printed table of groups, to keep it narrow.
-_NOT_SHOWN_BY_GROUP = {"mse", "gini", "log_loss", "null_error_rate", *RATES[1:]}
+_ALL_ROWS = ()  # stands among the labels of groups
 
 
 class _Judged(NamedTuple):
@@ -55,95 +61,10 @@ class _Judged(NamedTuple):
     sums: MetricSums | None
     n_unscored: int  # rows that could not be predicted
     nobs: float  # the others, each as often as its count
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Displayed):
-    """How a fit did on some rows; see `evaluate`. What does not apply is None."""
-
-    model: str
-    formula: str
-    nobs: int  # the rows judged, each as often as its count
-    n_dropped: int  # rows of the data: for a missing value, an unseen level or a broken dependency
-    on_training_rows: bool
-    metrics: dict[str, float]
-    confusion: Confusion | None = None
-    roc: Roc | None = None  # for two classes that both occur
-    calibration: Calibration | None = None  # for two classes
-    class_aucs: ClassAucs | None = None  # for more classes
-    notes: tuple[str, ...] = ()
-    deviance_name: str | None = None  # which deviance `metrics` has
-    scale_name: str | None = None  # what the errors are of, if not the formula's left side
-    counts: str | None = None  # the column of counts, if one was used
-    by: str | None = None
-    groups: Mapping[Label, "Evaluation"] = field(default_factory=dict)  # for each value of `by`
-
-    def by_group(self) -> "pl.DataFrame":
-        """Return a row for each value of `by`, with `nobs` and the metrics.
-
-        Two classes also have the `observed` rate of events and the mean `predicted` probability.
-        """
-        return frame(self.group_columns())
-
-    def group_columns(self) -> dict[str, Any]:
-        """Return the columns of `by_group`, without loading Polars."""
-        if self.by is None:
-            raise BetahatError("This evaluation has no groups. Pass by= to evaluate.")
-        each, labels = list(self.groups.values()), list(self.groups)
-        columns: dict[str, Any] = {"nobs": [own.nobs for own in each]}
-        if bins := [own.calibration.sums for own in each if own.calibration]:
-            columns["observed"] = [float(own.events.sum() / own.rows.sum()) for own in bins]
-            columns["predicted"] = [float(own.expected.sum() / own.rows.sum()) for own in bins]
-        columns |= {name: [own.metrics[name] for own in each] for name in self.metrics}
-        if any(isinstance(label, str) for label in labels):
-            labels = list(map(label_text, labels))
-        return with_groups({self.by: labels}, columns)
-
-    def group_grids(self) -> list[Grid]:
-        """Return the table of groups to show, if there are any."""
-        if self.by is None:
-            return []
-        first, *others = self.group_columns().items()
-        shown = [first, *(pair for pair in others if pair[0] not in _NOT_SHOWN_BY_GROUP)]
-        return [Grid(dict(shown), f"By {self.by}")]
-
-    def tidy(self) -> "pl.DataFrame":
-        """Return a Polars frame of `metric` and `estimate`."""
-        return frame(self.tidy_columns())
-
-    def tidy_columns(self) -> dict[str, Any]:
-        """Return the columns of `tidy`, without loading Polars."""
-        return {"metric": list(self.metrics), "estimate": list(self.metrics.values())}
-
-    def summary(self) -> Summary:
-        """Describe the rows, any confusion matrix, and the metrics."""
-        title = f"Evaluation of {self.model}: {self.formula}"
-        dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
-        if dropped and self.counts:
-            dropped = f" by their counts, with {counted(self.n_dropped, 'row')} of data left out"
-        facts = [("Rows", f"{self.nobs:,}{dropped}")]
-        if self.scale_name:
-            facts.append(("Scale", self.scale_name))
-        if self.deviance_name:
-            facts.append(("Deviance", self.deviance_name))
-        lines = {METRICS[k].short_title: number(v) for k, v in self.metrics.items() if k in METRICS}
-        if self.roc:
-            lines["AUC"] = dict(self.roc.summary().facts)["AUC"]
-        elif self.class_aucs:
-            lines["AUC"] += " (mean of each class against the rest)"
-        lines |= {
-            text: number(self.metrics[k], 4)
-            for k, text in _OTHER_TITLES.items()
-            if k in self.metrics
-        }
-        grids = [*([self.roc.deciles()] if self.roc else []), *self.group_grids()]
-        if self.confusion is None:
-            return Summary(title, facts, grids, list(lines.items()), self.notes)
-        shown = self.confusion.summary()
-        del lines[METRICS["error_rate"].short_title]  # the matrix gives it beside that of guessing
-        closing = [*shown.closing, *lines.items()]
-        grids = [*shown.grids, *grids]
-        return Summary(title, [*facts, *shown.facts[1:]], grids, closing, self.notes)
+    totals: Floats | None = None  # see `first_intercept`
+    predicted: Floats | None = None  # the weighted sum of the mean, or of each class's probability
+    balance: Balance | None = None  # for a mean
+    null: NullLoss | None = None
 
 
 @checks_keywords
@@ -189,8 +110,8 @@ def evaluate(
     Returns
     -------
     Evaluation
-        `metrics` and `tidy()`; for a classifier also `confusion`, `roc` and `calibration`;
-        with `by`, `by_group()` and an evaluation of each in `groups`.
+        `metrics`, `tidy()` and `deciles()`; for a classifier also `confusion`, `roc` and
+        `calibration`; with `by`, `by_group()` and an evaluation of each in `groups`.
 
     Examples
     --------
@@ -216,6 +137,12 @@ def evaluate(
     costs.require_positive(classes, event, is_guess)
     groups = None if by is None else grouping(by, source)
 
+    family, has_offset = family_of(model), bool(model.design.offsets)
+
+    def members(block: Block) -> Iterator[tuple[Any, Ints | slice]]:
+        yield _ALL_ROWS, slice(None)
+        yield from () if groups is None else split_by(groups, block.batch)
+
     def judge(block: Block) -> tuple[_Judged, ByGroup, Counter[str]]:
         if deviance and deviance.family:
             _require_possible(deviance.family, block)
@@ -225,11 +152,11 @@ def evaluate(
         def judged(rows: Ints | slice) -> _Judged:
             own, unscored = observed.at(rows), np.isnan(values[0, rows])
             sums = sum_metrics(own, values[:, rows], event, deviance, calibrate=True)
-            return _Judged(sums, int(unscored.sum()), own.nobs(~unscored))
+            found = _Judged(sums, int(unscored.sum()), own.nobs(~unscored))
+            return _with_totals(found, model, block, values, np.arange(len(block))[rows][~unscored])
 
-        members = () if groups is None else split_by(groups, block.batch)
-        each = ByGroup({label: judged(rows) for label, rows in members})
-        return judged(slice(None)), each, _in_known_levels(model.design, block)
+        each = {label: judged(rows) for label, rows in members(block)}
+        return each.pop(_ALL_ROWS), ByGroup(each), _in_known_levels(model.design, block)
 
     scorer = model.scorer()  # builds what the fit predicts from once, before the threads start
     roles, notes = roles_in(source, model.design, weights)
@@ -239,7 +166,15 @@ def evaluate(
         replay(model.design, table, roles=roles, unseen=unseen) as rows,
     ):
         census, labels = rows.census, groups and group_field(groups, table.fields)
-        (sums, n_unscored, nobs), by_group, known = rows.reserve(4 * len(classes)).reduce(judge)
+        whole, by_group, known = rows.reserve(4 * len(classes)).reduce(judge)
+        sums, n_unscored, nulls = whole.sums, whole.n_unscored, {}
+        if family and (has_offset or (deviance and not classes)):
+            starts = {
+                label: first_intercept(family, own.totals, has_exposure(model))
+                for label, own in {_ALL_ROWS: whole, **by_group.summaries}.items()
+                if own.totals is not None
+            }
+            nulls = null_losses(model, family, rows, members, starts)
         replaced = scorer.notes_on(rows)
     if sums is None:
         raise DataError(f"No row can be predicted: {why_undetermined(model.design)}")
@@ -257,11 +192,16 @@ def evaluate(
         )
     notes += _random_effects_notes(model.design, known, census.n_rows)
 
-    def evaluation(sums: MetricSums, nobs: float, n_dropped: int, *notes: str) -> Evaluation:
+    if has_offset and isinstance(sums, RegressionSums) and not family:
+        notes.append("R² credits the model with what its offset alone would predict.")
+
+    def evaluation(own: _Judged, n_dropped: int, *notes: str) -> Evaluation:
+        sums = own.sums
+        assert sums is not None
         found = Evaluation(
             model=model.name,
             formula=model.formula,
-            nobs=int(nobs),
+            nobs=int(own.nobs),
             n_dropped=n_dropped,
             on_training_rows=trained,
             metrics={},
@@ -271,16 +211,61 @@ def evaluate(
             counts=roles.counts,
         )
         if has_classes(model) and isinstance(sums, ClassificationSums):
-            return _with_class_metrics(found, model, sums, is_guess, costs)
-        return replace(found, metrics=metrics_of(sums))
+            found = _with_class_metrics(found, model, sums, is_guess, costs)
+        else:
+            found = replace(found, metrics=metrics_of(sums))
+        if family or classes:
+            explained = share_explained(sums, own.null, has_offset)
+            found = replace(found, metrics=found.metrics | explained, has_offset=has_offset)
+        return _with_balance(found, model, own)
 
+    by_group = ByGroup({k: x._replace(null=nulls.get(k)) for k, x in by_group.summaries.items()})
     each = {
-        label: evaluation(own.sums, own.nobs, own.n_unscored)
+        label: evaluation(own, own.n_unscored)
         for label, own in (by_group.in_order(labels) if labels else {}).items()
         if own.sums
     }
-    found = evaluation(sums, nobs, census.n_dropped + n_unscored, *rows.notes, *warnings, *notes)
+    whole = whole._replace(null=nulls.get(_ALL_ROWS))
+    found = evaluation(whole, census.n_dropped + n_unscored, *rows.notes, *warnings, *notes)
     return replace(found, by=by, groups=each)
+
+
+def _with_totals(found: _Judged, model: Model, block: Block, values: Floats, rows: Ints) -> _Judged:
+    """Add what sets the predictions of some scored rows beside their responses."""
+    if model.tau or not len(rows):  # a quantile is not meant to match the mean
+        return found
+    y, weights, offset = Outcomes.of(model, block, rows)
+    exposure = np.exp(offset) if has_exposure(model) else np.ones(len(y))
+    totals = np.array([weights.sum(), weights @ y, weights @ exposure, weights @ offset])
+    if has_classes(model):
+        probabilities = without_log_underflows(values)[1:].take(np.resize(rows, len(y)), axis=1)
+        return found._replace(totals=totals, predicted=probabilities @ weights)
+    mean = values[0, rows]
+    balance = Balance.of(y, mean, exposure, weights)
+    return found._replace(totals=totals, predicted=mean[None] @ weights, balance=balance)
+
+
+def _with_balance(found: Evaluation, model: Model, own: _Judged) -> Evaluation:
+    """Add the mean observed and the mean predicted; for amounts, also by decile and the Gini."""
+    if own.totals is None or own.predicted is None:
+        return found
+    observed, predicted = own.totals[1:2] / own.totals[0], own.predicted / own.totals[0]
+    if has_classes(model) and found.confusion:
+        observed = found.confusion.matrix.sum(axis=1) / found.confusion.matrix.sum()
+        if len(observed) > 2:
+            shares = {"observed": observed, "predicted": predicted}
+            return replace(found, class_shares={"class": list(model.classes), **shares})
+    place = model.event if has_classes(model) else 0
+    means = {"mean_observed": float(observed[place]), "mean_predicted": float(predicted[place])}
+    if own.balance:
+        running, family = own.balance.cumulative(), family_of(model)
+        size = (
+            "exposure" if has_exposure(model) else "weight" if model.design.roles.weights else "n"
+        )
+        found = replace(found, amounts=amounts_by_decile(running, size))
+        if family and family.means[0] == 0:
+            means["gini"] = gini(running)
+    return replace(found, metrics=found.metrics | means)
 
 
 def _in_known_levels(design: Encoding, block: Block) -> Counter[str]:

@@ -16,7 +16,7 @@ from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_share
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import FEW_LEVELS, label_text
+from betahat.base.levels import FEW_LEVELS, Label, label_text
 from betahat.design import Roles
 from betahat.design.learn.survey import run_learners
 from betahat.engine.quantiles import quantiles
@@ -25,6 +25,7 @@ from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of, uniforms
 from betahat.resampling.splitting import require_single_columns
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
+from betahat.sources.csv.text_dates import days_of
 from betahat.sources.dispatch import subset
 from betahat.sources.table import Keep, RowFilter
 
@@ -46,9 +47,10 @@ def split(
     *,
     stratify: str | None = None,
     groups: str | None = None,
+    time: str | None = None,
     rng: Rng = 0,
 ) -> tuple[Source, Source]:
-    """Split rows at random into a training and a test source, without loading them.
+    """Split rows into a training and a test source, at random or by time, without loading them.
 
     Every row is in exactly one of the two, which can be passed as `data` any number of times. The
     same rows in the same order give the same split, in a frame, in files or on a cluster. A Dask
@@ -67,6 +69,9 @@ def split(
     groups
         A column whose groups are kept whole. Shares are then as near as whole groups allow. A row
         with no group is a group of its own.
+    time
+        A column of dates or numbers. The latest rows are held out, and rows of one time stay
+        together, so the share is as near as that allows.
     rng
         A seed, or a NumPy Generator.
 
@@ -84,6 +89,12 @@ def split(
     """
     require_share("test", test)
     source = as_source(data)
+    if time is not None:
+        if stratify is not None or groups is not None:
+            raise BetahatError(
+                "time= alone decides which rows are held out, so leave out stratify= and groups=."
+            )
+        return _split_by_time(source, test, time)
     named = [source.resolve(name) for name in (stratify, groups) if name is not None]
     if len(set(named)) < len(named):
         raise BetahatError("stratify and groups name one column, which cannot be both. Drop one.")
@@ -105,13 +116,81 @@ def split(
             )
     how = f", stratified by {stratify}" if stratify else ""
     how += f", keeping each {groups} whole" if groups else ""
+    return _both_sides(source, uses, held, f"{100 * test:g}%{how}")
 
+
+def _both_sides(
+    source: Source, uses: dict[str, Use], held: Keep, what: str
+) -> tuple[Source, Source]:
     def part(name: str, keep: Keep) -> Source:
-        note = f"Used the {name} rows of a split that holds out {100 * test:g}%{how}."
+        note = f"Used the {name} rows of a split that holds out {what}."
         if_empty = f"The data has changed since it was split, and has no {name} rows. Split again."
         return subset(source, RowFilter(uses, lambda table: (table, keep), note, if_empty))
 
     return part("training", lambda batch: ~held(batch)), part("test", held)
+
+
+def _split_by_time(source: Source, test: float, time: str) -> tuple[Source, Source]:
+    """Hold out the rows after the time that comes nearest to leaving them the share `test`."""
+    source.resolve(time)
+    uses = {time: Use()}
+    with source.open(uses, uses=uses) as table:
+        require_single_columns(table, uses)
+        time_of = _times(table, time)
+        gaps = _count_rows(table, lambda batch: ~np.isfinite(time_of(batch)))
+        if n_undated := int(gaps.values[gaps.keys.astype(bool)].sum()):
+            raise DataError(
+                f"{time!r} is missing in {counted(n_undated, 'row')}, which can be neither early "
+                "nor late. Fill it in, or leave those rows out with where=."
+            )
+        n_rows = int(gaps.values.sum())
+        n_held = _test_size(test, n_rows)
+        between = (n_rows - n_held - 0.5) / (n_rows - 1)
+        learner = quantiles(lambda batch, counts: (time_of(batch), None), [between])
+        (cut,) = run_learners(table, Roles(), {time: learner})[time]
+        cuts = np.array([np.nextafter(cut, -np.inf), cut])  # before and after any ties
+        later = engine.reduce(table, lambda batch: (time_of(batch) > cuts[:, None]).sum(axis=1))
+    assert later is not None
+    misses = np.where((later > 0) & (later < n_rows), np.abs(later - test * n_rows), np.inf)
+    if np.isinf(misses[best := misses.argmin()]):
+        raise DataError(f"All rows have the same {time!r}, so none can be held out later.")
+    what = f"the latest {100 * later[best] / n_rows:.3g}% by {time}"
+    return _both_sides(source, uses, lambda batch: time_of(batch) > cuts[best], what)
+
+
+def _times(table: Table, time: str) -> Keys:
+    """Return a function giving each row's time. A column with few dates may still be text."""
+    if table.fields[time].kind in ("number", "date"):
+        return lambda batch: np.asarray(batch.columns[time], np.float64)
+    refusal = DataError(f"time={time!r} must hold numbers or dates. Convert it.")
+
+    def labels_in(batch: Batch) -> dict[Label, None]:
+        column = as_labels(batch.columns[time])
+        if len(codes := np.unique(column.codes[column.codes >= 0])) > limits.RESAMPLED_FITS:
+            raise refusal
+        return dict.fromkeys(column.labels[code] for code in codes)
+
+    labels = tuple(engine.reduce(table, labels_in) or ())
+    if (days := days_of(time, labels)) is None:
+        raise refusal
+    known = dict(zip(labels, days, strict=True))
+
+    def time_of(batch: Batch) -> Floats:
+        column = as_labels(batch.columns[time])
+        return np.array([*(known.get(x, np.nan) for x in column.labels), np.nan])[column.codes]
+
+    return time_of
+
+
+def _test_size(test: float, n_rows: int) -> int:
+    n_held = int(test * n_rows + 0.5)
+    if not 0 < n_held < n_rows:
+        lacking = "training" if n_held else "test"
+        raise DataError(
+            f"test={test!r} of {counted(n_rows, 'row')} leaves no {lacking} rows. Choose another "
+            "share, or give more rows."
+        )
+    return n_held
 
 
 def _count_rows(table: Table, keys: Keys, limit: int | None = None) -> ByKey:
@@ -181,13 +260,7 @@ def _choose_test_rows(
     """Find the draw below which each stratum has its share of the rows."""
     sizes = counts.values
     n_rows = int(sizes.sum())
-    n_held = int(test * n_rows + 0.5)
-    if not 0 < n_held < n_rows:
-        lacking = "training" if n_held else "test"
-        raise DataError(
-            f"test={test!r} of {counted(n_rows, 'row')} leaves no {lacking} rows. Choose another "
-            "share, or give more rows."
-        )
+    n_held = _test_size(test, n_rows)
     # Round by largest remainders, breaking ties at random.
     wanted = np.floor(test * sizes).astype(np.int64)
     turns = np.lexsort([uniforms(np.arange(len(sizes)), seed), wanted - test * sizes])

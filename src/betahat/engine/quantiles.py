@@ -137,7 +137,7 @@ def _look(
     values: Values, cells: Array | None, shift: int, room: int, *rows: Any
 ) -> _Histogram | None:
     numbers, counts = values(*rows)
-    keys = _keys(numbers)
+    keys = ordered_keys(numbers)
     if cells is not None:
         inside = np.flatnonzero(np.isin(keys >> shift, cells, kind="sort"))
         keys, counts = keys[inside], None if counts is None else counts[inside]
@@ -152,10 +152,7 @@ def _look(
 def _histogram(cells: Array, counts: Floats | None, shift: int, room: int) -> _Histogram:
     """Total sorted cells, dropping the fewest last bits that leave at most `room` of them."""
     changes = cells[1:] ^ cells[:-1]
-    distinct = changes[changes != 0]
-    dropped = 0
-    if len(distinct) >= room:
-        dropped = int(np.partition(distinct, -room)[-room]).bit_length()
+    dropped = bits_to_drop(changes, room)
     starts = np.concatenate([[0], np.flatnonzero(changes >= 1 << dropped) + 1])
     if counts is None:
         totals = np.diff(starts, append=len(cells)).astype(np.float64)
@@ -164,7 +161,13 @@ def _histogram(cells: Array, counts: Floats | None, shift: int, room: int) -> _H
     return _Histogram(cells[starts] >> dropped, totals, shift + dropped, room)
 
 
-def _keys(numbers: Floats) -> Array:
+def bits_to_drop(changes: Array, room: int) -> int:
+    """Count the last bits that sorted keys must lose to fit in `room`, given each XOR the next."""
+    distinct = changes[changes != 0]
+    return int(np.partition(distinct, -room)[-room]).bit_length() if len(distinct) >= room else 0
+
+
+def ordered_keys(numbers: Floats) -> Array:
     """Map floats to unsigned integers in the same order."""
     bits = np.add(numbers, 0.0, dtype=np.float64).view(np.int64)  # adding 0 turns -0 into 0
     keys: Array = bits.view(np.uint64) ^ ((bits >> 63).view(np.uint64) | _SIGN)

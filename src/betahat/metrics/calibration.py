@@ -14,6 +14,7 @@ from betahat.base.levels import Label, label_text
 from betahat.metrics.arithmetic import RowWeights, normal_margin, ratio
 from betahat.metrics.inputs import mark_positive, read_inputs
 from betahat.metrics.losses import require_probabilities
+from betahat.metrics.ranking import SortedScores
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,6 +52,17 @@ class Calibration(Displayed):
     edges: Floats
     positive: Label
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_scores(
+        cls, negatives: SortedScores, positives: SortedScores, edges: Floats, positive: Label
+    ) -> "Calibration":
+        """Bin the probabilities that a ROC curve holds."""
+        low, high = (
+            bin_sums(np.full(len(side.values), is_event), side.values, edges, side.weights)
+            for is_event, side in ((False, negatives), (True, positives))
+        )
+        return cls(BinSums(*map(np.add, low, high)), edges, positive)
 
     @property
     def expected_error(self) -> float:

@@ -24,6 +24,7 @@ T = TypeVar("T", Roc, Confusion, Calibration)
 
 _CUTS = 400  # for each class
 _MOST_WRITTEN_CLASSES = 12
+_RARE_ODDS = 1 / 9
 _SQUARE = (5.0, 4.8)
 
 
@@ -142,21 +143,48 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def calibration(results: object, *, ax: Axes | None = None) -> Figure:
-    """Draw observed rates against predicted probabilities, for calibrations or as `roc`."""
+    """Draw observed rates against predicted probabilities, for calibrations or as `roc`.
+
+    An evaluation of numbers or of a rare event is drawn by decile of the predictions.
+    """
+    if isinstance(results, Evaluation) and results.amounts:
+        return _amounts_by_decile(results, ax)
     curves, rows = _several(results, Calibration, "calibration")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
+    top = 0.0
     for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
         table = curve.table()
         ax.vlines(table["predicted"], table["conf_low"], table["conf_high"], stroke["color"], lw=1)
         shape = canvas.marker(len(entries))
         (line,) = ax.plot(table["predicted"], table["observed"], marker=shape, ms=5, **stroke)
         entries.append((line, name))
-    _unit_square(ax)
+        top = max(top, *table["predicted"], *table["conf_high"])
+    _unit_square(ax, 1.0 if top > 0.5 else 1.05 * top)
     if len(entries) > 1:
         canvas.legend(ax, entries, loc="upper left")
     across, note = f"Predicted probability{_event(curves)}", "Bins of rows, with 95% intervals."
     return canvas.finish(ax, f"Calibration{rows}", across, "Observed rate", note)
+
+
+def _amounts_by_decile(judged: Evaluation, ax: Axes | None) -> Figure:
+    table, ax = judged.decile_columns(), canvas.panel(ax, _SQUARE)
+    ax.plot(table["predicted"], table["observed"], marker="o", ms=5, **canvas.strokes(1)[0])
+    both = np.append(table["predicted"], table["observed"])
+    ends = np.sort(both[np.isfinite(both)])
+    ax.plot(ends, ends, **canvas.GUIDE)
+    what, of = ("rate", "exposure") if "exposure" in table else ("mean", "rows")
+    title, note = f"Calibration ({rows_name(judged)})", f"Each point is a tenth of the {of}."
+    return canvas.finish(ax, title, f"Predicted {what}", f"Observed {what}", note)
+
+
+def rare_calibration(curve: Roc | None) -> Calibration | None:
+    """Bin a rare event's probabilities by decile, since equal widths would put most in one bin."""
+    if curve is None or curve.positives.size > _RARE_ODDS * curve.negatives.size:
+        return None
+    cuts = gains_columns(curve.negatives, curve.positives, 10)["min_score"]
+    edges = np.concatenate([[0.0], cuts[-2::-1], [1.0]])
+    return Calibration.of_scores(curve.negatives, curve.positives, edges, curve.positive)
 
 
 @checks_keywords
@@ -225,6 +253,8 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
     if (found := getattr(result, name)) is None:
         needs = "a classifier" if kind is Confusion else "two classes, both among the rows"
         raise DataError(f"plot.{plot} needs {needs}. This result has no {name} to draw.")
+    if isinstance(found, Calibration):
+        found = rare_calibration(result.roc) or found
     return found, f" ({rows_name(result)})"
 
 
@@ -261,5 +291,5 @@ def _event(curves: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
     return f" for {events.pop()}" if len(events) == 1 else ""
 
 
-def _unit_square(ax: Axes) -> None:
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+def _unit_square(ax: Axes, top: float = 1.0) -> None:
+    ax.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top))

@@ -19,7 +19,7 @@ from betahat.design import Block, Rows, Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
 from betahat.formula.inverses import apply_inverse
-from betahat.plot import canvas
+from betahat.plot import binned, canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
     Predictor,
@@ -77,6 +77,7 @@ def fitted(
     Fits with standard errors get a confidence band, made on the link's scale,
     and unweighted `ols` a prediction band too. With more than two classes there is a curve for
     each. Under a log link with an offset, the points are scaled to the curve's exposure.
+    Rare events and rates that would flatten the curve are drawn as means of bins of rows.
 
     Parameters
     ----------
@@ -134,30 +135,41 @@ def fitted(
         crowded = by is None and len(levels) > _MOST_GROUPS
         batch, held = sample.block.batch, typical_values(model, sample)
         group, named = _grouping(model, rows, sample, along, False if crowded else by)
-    groups = list(named)
-    if by is None and group and not _can_vary(model, sample, held, group, groups):
-        group = None
-    if along.discrete:
-        grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
-        column = column_of(levels, grid, batch.columns[along.column])
-    else:
-        xs = sample.values[1]
-        # Quantiles give detail where the rows are, when a few lie far out.
-        dense = sample.quantiles(xs, np.linspace(0, 1, 50))
-        column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
-    curves = []
-    for place in [held | {group: value} for value in groups] if group else [held]:
-        found = _curves(
-            model, synthetic_rows(model.design, sample, place, {along: column}), level, sample
-        )
-        if group:
-            found = [found[0]._replace(name=named[place[group]])]
-        curves += found
-    if len(grid) > 1 and all(np.isfinite(curve.values).sum() < 2 for curve in curves):
-        raise DataError(
-            f"The fit cannot predict along {along.name!r} alone, as it is collinear with other "
-            "terms. Drop the terms that have no estimate."
-        )
+        groups = list(named)
+        if by is None and group and not _can_vary(model, sample, held, group, groups):
+            group = None
+        if along.discrete:
+            grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
+            column = column_of(levels, grid, batch.columns[along.column])
+        else:
+            xs = sample.values[1]
+            # Quantiles give detail where the rows are, when a few lie far out.
+            dense = sample.quantiles(xs, np.linspace(0, 1, 50))
+            column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
+        curves = []
+        for place in [held | {group: value} for value in groups] if group else [held]:
+            found = _curves(
+                model, synthetic_rows(model.design, sample, place, {along: column}), level, sample
+            )
+            if group:
+                found = [found[0]._replace(name=named[place[group]])]
+            curves += found
+        if len(grid) > 1 and all(np.isfinite(curve.values).sum() < 2 for curve in curves):
+            raise DataError(
+                f"The fit cannot predict along {along.name!r} alone, as it is collinear with other "
+                "terms. Drop the terms that have no estimate."
+            )
+
+        ys, scaled = _responses(model, sample, held, [along, group])
+        bins = None
+        if original is model and binned.hides_curves(model, sample, ys, [c.values for c in curves]):
+            locate = partial(_locate, along, levels, group, groups)
+            edges = (
+                grid[1:] - 0.5
+                if along.discrete
+                else binned.bin_edges(model, sample, xs, len(curves))
+            )
+            bins, scaled = binned.bins_of(model, rows, locate, edges, len(curves)), binned.NOTE
 
     ax = canvas.panel(ax, canvas.columns_size(len(levels)))
     shifts = np.zeros(len(curves))
@@ -170,13 +182,15 @@ def fitted(
     # Levels that are not listed are pooled with the last.
     owners = group.codes(batch, groups) % len(groups) if group and group.discrete else None
     many = has_classes(model) and len(model.classes) > 2
-    ys, scaled = _responses(model, sample, held, [along, group])
     if original is not model:
         undo = partial(apply_inverse, require_inverse(model.design.response.expr).steps)
         curves = [Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
-    _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
-    if model.has("mle") and not has_classes(model):
+    if bins:
+        ys = binned.draw_bins(ax, bins, grid, [curve.values for curve in curves], shifts)
+    else:
+        _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
+    if bins or (model.has("mle") and not has_classes(model)):
         curves = _clip_bands(ax, curves, ys)
     entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
     if len(entries) > 1:
@@ -195,9 +209,25 @@ def fitted(
         held_note({x: x.value(batch, sample.anchor) for x in anchored} | held, [along, group]),
         scaled,
         typical,
-        sample.note,
+        "" if bins else sample.note,
         *model.caveats,
     )
+
+
+def _locate(
+    along: Predictor,
+    levels: Sequence[Label],
+    group: Predictor | None,
+    groups: Sequence[Label],
+    batch: Batch,
+) -> tuple[Array, Ints | int]:
+    """Return each row's place along the axis, and its curve: the nearest, if `by` is a number."""
+    xs = along.codes(batch, levels) if along.discrete else along.numbers(batch)
+    if group is None:
+        return xs, 0
+    if group.discrete:
+        return xs, group.codes(batch, groups) % len(groups)
+    return xs, np.abs(group.numbers(batch)[:, None] - np.array(groups)).argmin(axis=1)
 
 
 def _at_median_effect(model: Model, sample: Sample) -> Sample:

@@ -22,6 +22,7 @@ from betahat.assess.cross_validation.setup import (
     open_setup,
     reserved_columns,
 )
+from betahat.assess.deviance import CommonDeviance
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.base.keywords import checks_keywords
@@ -31,6 +32,7 @@ from betahat.design import Roles
 from betahat.design.learn.opening import opened_for
 from betahat.design.plan import expand
 from betahat.formula import parse
+from betahat.metrics.arithmetic import ratio
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.roc_curve import Roc
 from betahat.models.rivals import plain_model
@@ -179,6 +181,11 @@ class Comparison(Displayed):
         shown = {k: v for k, v in columns.items() if k not in ("reason", "std_error", "mse")}
         best = self.results[self.best]
         closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
+        if self.by == "deviance" and BASELINE in self.results:
+            left = ratio(best.metrics[self.by], self.results[BASELINE].metrics[self.by])
+            closing.append(
+                ("Deviance explained", f"{number(1 - float(left), 4)} of the baseline's")
+            )
         if close := self.within_2_se:
             closing.append(("Within 2 SE", ", ".join(close)))
         failed = failure_notes(self.failures)
@@ -228,7 +235,7 @@ def compare(
     by : str, optional
         The metric that ranks the models: by default "deviance" if some are `glm`, `poisson` or
         `ordinal` and all share one deviance; otherwise "brier_score" for classes and "rmse"
-        for numbers.
+        for numbers. A scikit-learn estimator, or a model that fails, does not change it.
     scale : {"response", "original"}, optional
         "original" judges fits to log(y) and the like by their predictions of y. That is the
         default when the formulas' responses are different transforms of one column.
@@ -255,7 +262,10 @@ def compare(
         for c in named.values()
     ]
     with open_setup(wanted, data, splitting, positive, by, scale, wide=models is None) as setup:
-        by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
+        is_chosen, by = (
+            by is not None,
+            setup.metric(by, for_classes="brier_score", for_numbers="rmse"),
+        )
         names = [
             candidate.spec.model if name == "auto" else name
             for name, candidate in zip(named, setup.candidates, strict=True)
@@ -266,6 +276,11 @@ def compare(
             notes += left_out
         candidates[BASELINE] = _baseline(setup)
         found, failures = run_candidates(setup, candidates)
+        if failures and setup.deviance and not is_chosen:  # a model that failed has no say
+            fitted = [candidates[name].spec for name in found if name != BASELINE]
+            common = CommonDeviance.of(fitted, len(setup.classes))
+            if common.is_default and common.measure.is_same(setup.deviance):
+                by = common.measure.metric
         results = {k: CrossValidation.of(setup, candidates[k], x) for k, x in found.items()}
         suspects = (name for name, result in found.items() if result.some_separated)
         separated = [name for name in suspects if _is_separated(setup, candidates[name])]

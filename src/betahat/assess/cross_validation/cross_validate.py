@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat import engine
 from betahat.assess.candidates import Candidate, candidate_of
 from betahat.assess.cross_validation.fold_metrics import (
     RepeatResult,
@@ -23,7 +22,7 @@ from betahat.assess.metric_sums import ClassificationSums
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
 from betahat.base.levels import Label, label_text
-from betahat.metrics.calibration import Calibration, bin_sums, equal_edges
+from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.confusion_matrix import Confusion, Costs
 from betahat.metrics.roc_curve import Roc
 from betahat.models.specs import Estimator, Spec
@@ -114,12 +113,7 @@ class CrossValidation(Displayed):
         """For two classes, how well the first repeat's out-of-fold probabilities come true."""
         if (roc := self.roc) is None:
             return None
-        edges = equal_edges()
-        sums = (
-            bin_sums(np.full(len(side.values), is_event), side.values, edges, side.weights)
-            for is_event, side in ((False, roc.negatives), (True, roc.positives))
-        )
-        return Calibration(engine.merge(*sums), edges, roc.positive)
+        return Calibration.of_scores(roc.negatives, roc.positives, equal_edges(), roc.positive)
 
     @property
     def confusion(self) -> Confusion | None:
@@ -140,6 +134,9 @@ class CrossValidation(Displayed):
             metrics["null_error_rate"] = confusion.null_error_rate
         if roc and confusion:
             metrics |= Costs().rates(confusion) | {"auc": roc.auc, "gini": roc.gini, "ks": roc.ks}
+        if self.calibration:
+            size, events, expected = (x.sum() for x in self.calibration.sums[:3])
+            metrics |= {"mean_observed": events / size, "mean_predicted": expected / size}
         return Evaluation(
             model=repr(self.spec),
             formula=self.formula,
