@@ -70,7 +70,7 @@ def test_an_offset_earns_no_credit(policies):
 @pytest.mark.parametrize("terms", ["age + zone", "zone", "1"])
 def test_gini_is_the_mean_difference_over_ordered_pairs(policies, terms):
     fit, rows = bh.poisson(f"n ~ {terms} + offset(log(expo))", policies), policies[:500]
-    rate = fit.predict(rows.with_columns(expo=1.0)).round(12)
+    rate = fit.predict(rows.with_columns(expo=0.5)).round(12)
     y, expo = rows["n"].to_numpy(), rows["expo"].to_numpy()
     expected = y @ np.sign(rate[:, None] - rate) @ expo / y.sum() / expo.sum()
     assert_allclose(bh.evaluate(fit, rows).metrics["gini"], expected, atol=1e-12)

@@ -96,6 +96,10 @@ CROSSED_RANDOM_EFFECTS = 10_000  # outside the largest factor and those that it 
 RESTARTED_EFFECTS = 1_000  # up to which the search tries other starts, however many rows there are
 RANDOM_TIMES_FIXED_EFFECTS = 1_000_000_000
 
+# --- Evaluation -----------------------------------------------------------------------------------
+
+YARDSTICK_PASSES = 50  # to fit an intercept beside an offset
+
 # --- Quantile regression --------------------------------------------------------------------------
 
 QUANTILES = 100  # in one fit

@@ -22,6 +22,7 @@ from betahat.cli.flags import (
     PositiveFlag,
     ReportFlag,
     StudyFlags,
+    TestFlag,
     ThresholdFlag,
     UnseenFlag,
     given,
@@ -122,6 +123,7 @@ def fit(
     save: Annotated[str | None, Option(metavar="FILE", help="Save the model as JSON.")] = None,
     report: ReportFlag = None,
     threshold: ThresholdFlag = None,
+    test: TestFlag = None,
     check: Annotated[bool, Option("--check", help="Look for problems with the fit.")] = False,
     exponentiate: _ExponentiateFlag = False,
     as_json: JsonFlag = False,
@@ -131,25 +133,31 @@ def fit(
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
+    from betahat.cli.holdout import hold_out, without_split_options
     from betahat.models.specs import spec_for
 
     _require_model_file(save, data)
     _require_page(report, data, save=save)
-    wanted = spec_for(formula, model, {**family.options(), **shared, **options.options()})
-    source = bh.source(data, **given(reading))
+    chosen = {**family.options(), **shared, **options.options()}
+    own = chosen if test is None else without_split_options(formula, model, chosen)
+    wanted = spec_for(formula, model, own)
+    source, held = hold_out(bh.source(data, **given(reading)), test, chosen)
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     findings = bh.check(fitted, source) if check else None
+    judged = None if held is None else bh.evaluate(fitted, held, unseen="missing")
     if save is not None:
         bh.save(fitted, save)
     if report is not None:
-        bh.report(fitted, source, report)
+        bh.report(fitted, source, report, test=held, unseen=None if held is None else "missing")
     if not as_json:
-        output.show(summary, *([] if findings is None else [findings.summary()]))
+        output.show(summary, *(each.summary() for each in (findings, judged) if each is not None))
         return
     result = output.fit_as_json(fitted) | ratios
     if findings is not None:
         result["check"] = findings.tidy().to_dicts()
+    if judged is not None:
+        result["test"] = output.evaluation_as_json(judged)
     output.show_json(result)
 
 
@@ -284,21 +292,7 @@ def evaluate(
     if not as_json:
         output.show(judged.summary())
         return
-    result = {
-        **output.model_fields(fitted),
-        **event,
-        "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
-        **output.tidy_and_notes(judged),
-    }
-    if judged.confusion is not None:
-        result["confusion"] = judged.confusion.matrix
-    if judged.roc is not None:
-        result["gains"] = output.rows_of(judged.roc.deciles().columns)
-    if by is not None:
-        result["groups"] = output.rows_of(judged.group_columns())
-    if judged.scale_name is not None:
-        result["scale"] = "original"
-    output.show_json(result)
+    output.show_json({**output.model_fields(fitted), **event, **output.evaluation_as_json(judged)})
 
 
 @app.command(
@@ -332,18 +326,20 @@ def compare(
     as_json: JsonFlag = False,
     family: FamilyFlags,
     scale: _ScaleFlag = None,
+    test: TestFlag = None,
     aims: AimFlags,
     study: StudyFlags,
     shared: DataOptions,
     reading: FileFlags,
 ) -> None:
     """Cross-validate several models on the same folds."""
+    from betahat.cli.holdout import hold_out
     from betahat.metrics.confusion_matrix import Costs
 
     _require_model_file(save, data)
     _require_page(report, data, save=save)
     entries = _candidates(formula, models or [], family)
-    source = bh.source(data, **given(reading))
+    source, held = hold_out(bh.source(data, **given(reading)), test, {**study.options(), **shared})
     compared = bh.compare(
         formula, source, entries, scale=cast("Scale", scale), **study.options(), **shared
     )
@@ -351,8 +347,20 @@ def compare(
     rates = {}
     if threshold is not None:
         rates = Costs(aims.cost_fp, aims.cost_fn).rates(compared.roc().confusion(threshold))
-    if save is not None or report is not None:
+    judged = None
+    if save is not None or report is not None or held is not None:
         best = compared.refit(source, **given(aims))
+    if held is not None:
+        units: Scale = "original" if compared.results[compared.best].scale_name else "response"
+        judged = bh.evaluate(
+            best,
+            held,
+            cost_fp=aims.cost_fp,
+            cost_fn=aims.cost_fn,
+            positive=study.positive,
+            scale=units,
+            unseen="missing",
+        )
     if save is not None:
         bh.save(best, save)
     if report is not None:
@@ -365,7 +373,10 @@ def compare(
         if rates:
             shown = (f"{k} {number(x, 4)}" for k, x in rates.items() if k in _SHOWN_RATES)
             chosen.append(("At that threshold", ", ".join(shown) + " (out of fold)"))
-        output.show(replace(summary, closing=[*summary.closing, *chosen]))
+        output.show(
+            replace(summary, closing=[*summary.closing, *chosen]),
+            *([] if judged is None else [judged.summary()]),
+        )
         return
     result = {
         "model": compared.best,
@@ -376,6 +387,7 @@ def compare(
         **({"scale": "original"} if compared.results[compared.best].scale_name else {}),
         "glance": compared.results[compared.best].metrics,
         **output.tidy_and_notes(compared),
+        **({} if judged is None else {"test": output.evaluation_as_json(judged)}),
     }
     output.show_json(result)
 

@@ -32,6 +32,12 @@ ReportFlag: TypeAlias = Annotated[
 PositiveFlag: TypeAlias = Annotated[
     str | None, Option(metavar="LABEL", help="The class that counts as the event.")
 ]
+TestFlag: TypeAlias = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE", help="Hold out rows to judge on: with --time the latest, else at random."
+    ),
+]
 ThresholdFlag: TypeAlias = Annotated[
     float | None,
     Option(metavar="P", help="With two classes, predict the positive one above this probability."),
@@ -141,7 +147,9 @@ class ModelFlags:
     standardize: Annotated[bool | None, Option(help="knn and penalties: scale numbers.")] = None
     folds: Annotated[str | None, _flag("N|COLUMN", "The folds that choose a penalty; 10.")] = None
     groups: Annotated[str | None, _flag("COLUMN", "Keep each group in one of them.")] = None
-    time: Annotated[str | None, _flag("COLUMN", "Have them predict only later rows.")] = None
+    time: Annotated[str | None, _flag("COLUMN", "Have them, and --test, predict later rows.")] = (
+        None
+    )
     rng: Annotated[int | None, _flag("N", "Seeds them; 0.", "--seed", "--rng")] = None
 
     def options(self) -> dict[str, Any]:

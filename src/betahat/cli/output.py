@@ -81,6 +81,25 @@ def show_json(result: object) -> None:
     print(json.dumps(_strict(result), indent=2, allow_nan=False), flush=True)
 
 
+def evaluation_as_json(judged: "Evaluation") -> dict[str, Any]:
+    """Return an evaluation's metrics, notes and tables."""
+    result = {
+        "glance": {"nobs": judged.nobs, "n_dropped": judged.n_dropped, **judged.metrics},
+        **tidy_and_notes(judged),
+    }
+    if judged.confusion is not None:
+        result["confusion"] = judged.confusion.matrix
+    if judged.roc is not None:
+        result["gains"] = rows_of(judged.roc.deciles().columns)
+    if judged.roc or judged.amounts:
+        result["deciles"] = rows_of(judged.decile_columns())
+    if judged.by is not None:
+        result["groups"] = rows_of(judged.group_columns())
+    if judged.scale_name is not None:
+        result["scale"] = "original"
+    return result
+
+
 def rows_of(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Turn columns of equal length into a list of rows."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,0 +1,32 @@
+"""The rows that `--test` holds out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from betahat.assess.split import split
+from betahat.formula import parse
+from betahat.models.registry import option_names
+from betahat.models.specs import implied_model
+from betahat.sources import Source
+
+_SPLIT_OPTIONS = ("time", "groups", "rng")
+
+
+def hold_out(
+    source: Source, test: float | None, options: Mapping[str, Any]
+) -> tuple[Source, Source | None]:
+    """Return the training rows and any test rows, split as the flags in `options` say."""
+    if test is None:
+        return source, None
+    return split(
+        source, test, **{name: options[name] for name in _SPLIT_OPTIONS if name in options}
+    )
+
+
+def without_split_options(formula: str, model: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the options that only `--test` has a use for. A model that tunes itself keeps them."""
+    others = {name: x for name, x in options.items() if name not in _SPLIT_OPTIONS}
+    if model == "auto":
+        model = parse(formula).model or implied_model(others)
+    taken = () if model == "auto" else option_names(model)
+    return others | {name: x for name, x in options.items() if name in taken}
