@@ -169,9 +169,11 @@ def evaluate(
         whole, by_group, known = rows.reserve(4 * len(classes)).reduce(judge)
         sums, n_unscored, nulls = whole.sums, whole.n_unscored, {}
         if family and (has_offset or (deviance and not classes)):
+            sets: dict[Any, _Judged] = dict(by_group.summaries.items())
+            sets[_ALL_ROWS] = whole
             starts = {
                 label: first_intercept(family, own.totals, has_exposure(model))
-                for label, own in {_ALL_ROWS: whole, **by_group.summaries}.items()
+                for label, own in sets.items()
                 if own.totals is not None
             }
             nulls = null_losses(model, family, rows, members, starts)

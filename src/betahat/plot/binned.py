@@ -31,7 +31,7 @@ class Bins(NamedTuple):
 
 def _event_share(model: Model, sample: Sample) -> float:
     block = sample.block
-    events = block.y > 0
+    events: Array = block.y > 0
     if has_classes(model):
         events = block.y == model.event if block.trials is None else block.y / block.trials
     return float(np.average(events, weights=sample.stands_for))
@@ -62,7 +62,7 @@ def bins_of(
     model: Model,
     rows: Rows,
     locate: Callable[[Batch], tuple[Array, Ints | int]],
-    edges: Floats,
+    edges: Array,
     n_curves: int,
 ) -> Bins:
     """Sum all the rows by bin. `locate` gives each row's position, and the curve it belongs to."""

@@ -1,7 +1,7 @@
 """How well classifiers do. Each plot takes a metric, an evaluation or a cross-validation."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -254,7 +254,7 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
         needs = "a classifier" if kind is Confusion else "two classes, both among the rows"
         raise DataError(f"plot.{plot} needs {needs}. This result has no {name} to draw.")
     if isinstance(found, Calibration):
-        found = rare_calibration(result.roc) or found
+        found = cast(Any, rare_calibration(result.roc)) or found
     return found, f" ({rows_name(result)})"
 
 
