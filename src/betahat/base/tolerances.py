@@ -298,3 +298,9 @@ SEPARATED_DEVIANCE = 0.02  # as a share of the null model's, where all outcomes 
 SUSPECT_ERROR = 30.0  # a standard error, as an effect on η, that prompts a search for separation
 UNBOUNDED_ERROR = 1e4  # and one at which a smooth's penalty has as good as vanished
 SEPARATING_SHARE = 1e-6  # of a separating direction, for a term to be named
+
+# --- Evaluation -----------------------------------------------------------------------------------
+
+YARDSTICK = 1e-13  # the share of the null deviance that one more step on its intercept would gain
+BALANCE_CELLS = 1 << 18  # the distinct predicted rates that a Gini and deciles tell apart
+TIED_RATES_ULPS = 128  # rates this near differ only by the rounding of their exposures
