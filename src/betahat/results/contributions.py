@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Array, Floats
 from betahat.base.errors import BetahatError, listing
 from betahat.design import Block, Encoding, Scorer, Unseen
 from betahat.design.layout import Placed
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Columns, Model
+from betahat.sources import Batch
 
 if TYPE_CHECKING:
     from betahat.design.layout import CodedTerm, SparseTerm
@@ -87,6 +88,12 @@ class Equation:
         """The terms that have a coefficient other than zero."""
         return [item for item in self.design.layout.terms if self.coef[item.columns].any()]
 
+    def variables(self, batch: Batch) -> dict[int, Array]:
+        """Compute the variables of `terms`, by number. The columns of others may be absent."""
+        used = {index for item in self.terms for index in item.term.variables}
+        design = self.design
+        return {index: design.variables[index].values(batch, design.state) for index in used}
+
     def value(self, item: Placed, values: Any) -> Floats:
         """Return what one of `terms` adds to each row, given its variables' values by number."""
         if coded := self._coded.get(item):
@@ -138,7 +145,7 @@ def contribution_columns(model: LinearModel) -> Columns:
     places = {item: place for place, item in enumerate(terms, 1)}
 
     def compute(block: Block) -> Floats:
-        values, found = design.values(block.batch), np.zeros((1 + len(names), len(block)))
+        values, found = equation.variables(block.batch), np.zeros((1 + len(names), len(block)))
         found[0] = equation.intercept
         for item in equation.terms:
             found[places[item]] = equation.value(item, values)
