@@ -50,7 +50,7 @@ nav:
   - Models: [regression.md, quantile.md, glm.md, instruments.md, mixed.md, gam.md, classification.md, penalized.md, by-group.md, surveys.md]
   - Understand a fit: [inference.md, effects.md, checks.md]
   - Judge predictions: [metrics.md, choosing.md, simulation.md]
-  - Share and deploy: [plots.md, tables.md, saving.md, sql.md, cli.md, sklearn.md]
+  - Share and deploy: [plots.md, tables.md, saving.md, sql.md, monitoring.md, cli.md, sklearn.md]
   - Reference:
       - reference/functions.md
       - reference/results.md

@@ -50,6 +50,7 @@ _MADE: dict[str, Callable[["Inputs"], Any]] = {
     "compared": lambda d: bh.compare(EVENT, d.rows, ["logit", "lda", "qda"]),
     "flexed": lambda d: bh.flexibility(DEGREES, d.rows, degree=[1, 2, 3, 4]),
     "learned": lambda d: bh.learning_curve(Y, d.rows),
+    "drifted": lambda d: bh.drift(d.logit, d.rows),
     "confounded": lambda d: bh.confounding(d.ols, d.rows),
     "adjusted": lambda d: bh.means(d.by_group, d.rows, "g"),
     "region": lambda d: bh.confidence_region(d.ols, "x0", "x1"),
@@ -223,6 +224,8 @@ FUNCTIONS = {
     "bootstrap, 100 times": lambda d: bh.bootstrap(d.ols, d.rows, replicates=100),
     "bootstrap, logit 100 times": lambda d: bh.bootstrap(d.logit, d.rows, replicates=100),
     "evaluate": _MADE["judged"],
+    "drift": _MADE["drifted"],
+    "recalibrate": lambda d: d.logit.recalibrate(d.rows),
     "cross_validate": lambda d: bh.cross_validate(EVENT, d.rows),
     "compare": _MADE["compared"],
     "flexibility": _MADE["flexed"],
@@ -287,6 +290,7 @@ _PLOTTED = {
     ("compared",): "comparison",
     ("flexed",): "flexibility",
     ("learned",): "learning_curve",
+    ("drifted",): "drift",
     ("confounded",): "confounding",
     ("adjusted",): "means",
     ("region",): "confidence_region",
@@ -296,6 +300,7 @@ _PLOTTED = {
 PLOTS = {name: plot(name, *needs) for needs, names in _PLOTTED.items() for name in names.split()}
 COMMANDS = {
     "fit": command(lambda d: ["fit", EVENT, d.csv]),
+    "drift": command(lambda d: ["drift", d.saved, d.csv]),
     "show": command(lambda d: ["show", d.saved]),
     "predict": command(lambda d: ["predict", d.saved, d.csv]),
     "evaluate": command(lambda d: ["evaluate", d.saved, d.csv]),

@@ -4,6 +4,7 @@ from .assess.cross_validation.compare import compare as compare
 from .assess.cross_validation.cross_validate import cross_validate as cross_validate
 from .assess.cross_validation.curves import flexibility as flexibility
 from .assess.cross_validation.curves import learning_curve as learning_curve
+from .assess.drift import drift as drift
 from .assess.evaluation import evaluate as evaluate
 from .assess.selection import select as select
 from .assess.selection import selection_path as selection_path

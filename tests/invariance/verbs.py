@@ -283,6 +283,23 @@ def evaluation(run):
     return (Figure(name, x) for name, x in bh.evaluate(run.fit, run.rows).metrics.items())
 
 
+def drift(run):
+    found = bh.drift(run.fit, run.rows)
+    assert not found.drifted, f"The training rows have drifted: {found}"
+    # Edges are round numbers in the column's own units, and new rows are not repeated.
+    table = bh.drift(run.fit, run.new).tidy().filter(column="z")
+    yield from _columns("drift of z", table, ["psi"], ("units", "origin", "copies"))
+    yield Figure("rows", found.nobs)
+
+
+def recalibration(run):
+    if not hasattr(run.fit, "recalibrate"):
+        raise bh.BetahatError("It has no coefficients.")
+    fit = run.fit.recalibrate(run.rows)
+    yield Figure("slope", fit.calibration_slope, (), 1e-5)
+    yield from _of_z(run, "recalibrated", fit.tidy(), ["estimate"], 1e-5)
+
+
 def _metrics(table):
     for row in table.iter_slices(1):
         yield from _columns(row["metric"][0], row, ("estimate", "std_error"))
@@ -427,6 +444,8 @@ VERBS = {
     "profile_intervals": Verb(profile),
     "bootstrap": Verb(bootstrap),
     "evaluate": Verb(evaluation),
+    "drift": Verb(drift),
+    "recalibrate": Verb(recalibration),
     "cross_validate": Verb(cross_validation, fits_again=True, without_shortcuts=True),
     "leave one out": Verb(
         partial(cross_validation, folds="loo"),

@@ -62,6 +62,7 @@ CALLS = {
     "diagnostics": lambda: ([bh.ols(f"`{X}` ~ z", awkward()), awkward()], X),
     "distributions": lambda: ([FORMULA, awkward()], LEVELS[1]),
     "dose_response": lambda: ([logit(), awkward(), X], X),
+    "drift": lambda: ([bh.drift(logit(), awkward())], LEVELS[1]),
     "event_study": lambda: ([logit(), f"`{G}`"], LEVELS[1]),
     "fitted": lambda: ([logit(), awkward()], LEVELS[0]),
     "flexibility": lambda: ([bh.flexibility(FORMULA, awkward(), "knn", k=[1, 30], folds=3)], "knn"),
@@ -102,7 +103,7 @@ def points(ax):
 def test_each_plot_draws_names_as_text_on_the_given_axes_and_changes_no_settings(name):
     arguments, shown = CALLS[name]()
     figure, before = Figure(), dict(matplotlib.rcParams)
-    several = name in ("diagnostics", "distributions", "random_effects", "terms")
+    several = name in ("diagnostics", "distributions", "drift", "random_effects", "terms")
     where = {"axes": figure.subplots(2, 2)} if several else {"ax": figure.subplots()}
     assert getattr(bh.plot, name)(*arguments, **where) is figure
     assert shown in words(figure)

@@ -392,6 +392,34 @@ def compare(
     output.show_json(result)
 
 
+@app.command(epilog=_examples("drift model.json example:default --strict"))
+@grouped
+def drift(
+    model: ModelArgument,
+    data: DataArgument,
+    *,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail if an input or the score has drifted.")
+    ] = False,
+    as_json: JsonFlag = False,
+    reading: FileFlags,
+) -> None:
+    """Compare new rows with a saved model's training rows."""
+    from betahat.base.errors import DataError, listing
+
+    fitted = bh.load(model)
+    found = bh.drift(fitted, bh.source(data, **given(reading)))
+    if as_json:
+        bins = output.rows_of(found.bin_columns())
+        result = {"nobs": found.nobs, "drifted": found.drifted, "bins": bins}
+        result |= {"tidy": output.rows_of(found.tidy_columns()), "notes": found.notes}
+        output.show_json(output.model_fields(fitted) | result)
+    else:
+        output.show(found.summary())
+    if strict and found.drifted:
+        raise DataError(f"There is drift in {listing(found.drifted)}. Check the data, or refit.")
+
+
 @app.command()
 def examples(as_json: JsonFlag = False) -> None:
     """List the bundled data sets."""

@@ -9,6 +9,7 @@ from betahat.plot.curves import (
     learning_curve,
     simulated_errors,
 )
+from betahat.plot.drift_shares import drift
 from betahat.plot.estimates import coefficients, confidence_region, confounding, means
 from betahat.plot.group_effects import random_effects
 from betahat.plot.paths import descent, path, tuning
@@ -41,6 +42,7 @@ __all__ = [
     "diagnostics",
     "distributions",
     "dose_response",
+    "drift",
     "event_study",
     "fitted",
     "flexibility",

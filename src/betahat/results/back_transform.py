@@ -149,7 +149,13 @@ def smeared(model: Model, data: object) -> Model:
         return model
     model.scorer()  # builds whatever the fit predicts from once, before the threads start
     with model.training_rows(data) as rows:
-        return replace(model, smearing=_smearing(model, rows, require_inverse(response)))
+        return smeared_on(model, rows)
+
+
+def smeared_on(model: Model, rows: Rows) -> Model:
+    """Learn `Model.smearing` from the residuals in some rows."""
+    inverse = require_inverse(model.design.response.expr)
+    return replace(model, smearing=_smearing(model, rows, inverse))
 
 
 def _smearing(model: Model, rows: Rows, inverse: InverseTransform) -> tuple[float, float]:

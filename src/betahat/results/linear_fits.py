@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import frame
-from betahat.base.errors import require_choice, require_share, warn
+from betahat.base.errors import require_choice, require_flag, require_share, warn
 from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
 from betahat.results.back_transform import PredictionScale
@@ -14,6 +14,7 @@ from betahat.results.contributions import computed, contribution_columns
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
+from betahat.results.recalibration import recalibrated
 from betahat.results.wald_tests import WaldTest, ratios_if_asked, wald_test
 from betahat.results.wild_tests import wild_bootstrap
 
@@ -134,6 +135,33 @@ class CoefficientFit(Fit):
         [-10.75, 8.61, -0.71]
         """
         return frame(computed(self._model, contribution_columns(self._model), data, unseen))
+
+    @checks_keywords
+    def recalibrate(self, data: object, *, slope: bool = True, unseen: Unseen = None) -> Fit:
+        """Return a new fit, with the intercept and slope of the linear predictor set on other rows.
+
+        Every coefficient is multiplied by one slope, so rows keep their order, and offsets stay as
+        they are. The new fit predicts, explains and exports, but has no standard errors.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Rows with responses, and with any weights, counts or trials that the fit had.
+        slope : bool
+            False moves only the intercept, as suits few rows or a sample enriched with events.
+        unseen : {"error", "missing"}, optional
+            "missing" leaves out rows with a level that the model was not fitted on.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> cards = bh.example("default")
+        >>> fit = bh.logit("default ~ balance", cards[:5000]).recalibrate(cards[5000:])
+        >>> round(float(fit.probability(cards[5000:]).sum()))  # the number who defaulted
+        158
+        """
+        require_flag("slope", slope)
+        return as_fit(recalibrated(self._model, data, slope=slope, unseen=unseen))
 
     def fixed_effects(self) -> "pl.DataFrame":
         """List the absorbed fixed effects: `factor`, `level` and `estimate`.

@@ -37,6 +37,7 @@ Part: TypeAlias = Literal[
     "penalty",
     "normal_classes",
     "discriminants",
+    "recalibration",
 ]
 
 # What a verb is said to need, and the way out.
@@ -60,6 +61,7 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "robust_weights": ("weights for outlying rows", "Use robust."),
     "normal_classes": ("a normal density for each class", "Use lda, qda or naive_bayes."),
     "discriminants": ("linear discriminants", "Use lda."),
+    "recalibration": ("a recalibration", "Use fit.recalibrate."),
     "penalty": ("a penalty", "Use ridge, lasso or elastic_net."),
 }
 

@@ -16,6 +16,7 @@ from betahat.models.registry import MODELS, entry
 from betahat.results.fit import Fit, as_fit
 from betahat.results.grouped import GroupedModel
 from betahat.results.model import Model
+from betahat.results.recalibration import RecalibratedClassifier, RecalibratedModel
 from betahat.store.destinations import FilePath, path_text, replacing, require_model_or_nothing
 from betahat.store.records import Codec, codec
 from betahat.store.soundness import require_sound
@@ -23,6 +24,7 @@ from betahat.store.upgrades import VERSION, upgrade
 
 FORMAT = "betahat-model"
 
+_RECALIBRATED = RecalibratedModel | RecalibratedClassifier
 _NOT_A_MODEL = "is not a betahat model. Give a file written by bh.save or by `betahat fit --save`."
 _HOLDS_ROWS = "This file holds the training rows. Share it as you would the data."
 _GET_ANOTHER = "Copy it again, or refit the model and save it."
@@ -113,6 +115,8 @@ def load(path: FilePath) -> Fit:
 def _write(fit: Model) -> Any:
     """Turn a model into JSON values. Of fits by group, those made alone are models of their own."""
     fit = replace(_without_unused_labels(fit), saved_profile=fit.profile)
+    if fit.has("recalibration"):
+        return codec(_RECALIBRATED).write(fit)
     if not fit.design.by:
         return codec_of(fit.name).write(fit)
     alone = [[group, _write(own)] for group, own in cast(GroupedModel, fit).alone.items()]
@@ -122,9 +126,10 @@ def _write(fit: Model) -> Any:
 def _read(model: str, saved: Any) -> Model:
     """Undo `_write`, and check the result."""
     if "alone" not in saved:
-        fit: Model = codec_of(model).read(saved)
+        own = codec(_RECALIBRATED) if "n_recalibrated" in saved else codec_of(model)
+        fit: Model = own.read(saved)
     else:
-        alone = {codec(int).read(group): _read(model, own) for group, own in saved.pop("alone")}
+        alone = {codec(int).read(group): _read(model, x) for group, x in saved.pop("alone")}
         fit = replace(codec(GroupedModel).read(saved), alone=alone)
     require_sound(fit)
     return fit
