@@ -6,7 +6,7 @@ import betahat as bh
 
 folder = Path(__file__).parent / "data"
 loans = bh.source(folder / "loans.csv", missing=["", "-999"])
-train, test = bh.split(loans, test=0.2, stratify="status")
+train, test = bh.split(loans, test=0.2, time="issued")
 formula = "status ~ log(income) + term + purpose + ns(utilisation, 3) + inquiries"
 fit = bh.logit(formula, train, positive="default", impute=True, lump=50)
 print(bh.evaluate(fit, test))

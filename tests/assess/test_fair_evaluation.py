@@ -146,7 +146,9 @@ def test_split_holds_out_the_latest_rows(kind, tmp_path):
 
 @pytest.mark.parametrize(("share", "n_held"), [(0.05, 10), (0.4, 10), (0.6, 20), (0.95, 20)])
 def test_rows_of_one_time_stay_together(share, n_held):
-    data = pl.DataFrame({"i": range(30), "t": np.repeat(["2023-05-01", "2024-01-01", "2024-02-01"], 10)})
+    data = pl.DataFrame(
+        {"i": range(30), "t": np.repeat(["2023-05-01", "2024-01-01", "2024-02-01"], 10)}
+    )
     assert held_out(data, share)[1] == list(range(30 - n_held, 30))
 
 

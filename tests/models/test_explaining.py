@@ -32,7 +32,9 @@ def rows(n=600):
     x, z = rng.normal(2000, 5, n), rng.uniform(1, 3, n)
     g, h, firm = rng.integers(7, size=n), rng.integers(2, size=n), rng.integers(12, size=n)
     y = 0.1 * (x - 2000) * (1 + h) + np.sin(2 * z) + 0.2 * (g + firm) + rng.normal(size=n)
-    return pl.DataFrame({"x": x, "z": z, "y": y, "firm": firm, "w": z + rng.normal(size=n)}).with_columns(
+    return pl.DataFrame(
+        {"x": x, "z": z, "y": y, "firm": firm, "w": z + rng.normal(size=n)}
+    ).with_columns(
         g=pl.Series(np.array(list("abcdefg"))[g]),
         h=pl.Series(np.array(["u", "v"])[h]),
         event=(pl.col("y") > 1.5).cast(int),
