@@ -123,6 +123,26 @@ def predictions(run):
         yield Figure("predict_proba", run.fit.predict_proba(run.new)[:, order], ("place",))
     else:
         yield Figure("predict", run.fit.predict(run.new), ("place",))
+    yield from _explanations(run)
+
+
+def _explanations(run):
+    fit, model = run.fit, run.fit._model
+    if not hasattr(fit, "contributions") or model.equation_labels or model.is_separated:
+        return
+    # Cutpoints take up the constant, which other codings move.
+    depends = ("place", *(_COLUMNS if model.mean_labels else ()))
+    yield Figure("link", fit.predict(run.new, scale="link"), depends)
+    yield Figure("contributions", fit.contributions(run.new).sum_horizontal(), depends)
+    if run.draw.terms == "sparse":
+        return
+    z = (np.array([-1.0, 2.0]) + run._origin("z")) * run.unit("z")
+    lines = fit.rating_table(at={"z": z}).filter(term="z")
+    yield Figure("rating of z", lines["effect"].sum(), ("place",))
+    if run.draw.quirk == "none":
+        found = fit.reasons(run.new, top=9).to_numpy()
+        of_g = np.where(found[:, ::2] == "g", found[:, 1::2], 0.0).astype(float).sum(axis=1)
+        yield Figure("g as a reason", of_g, ("place",))
 
 
 def intervals(run):

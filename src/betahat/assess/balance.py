@@ -19,7 +19,7 @@ _DECILES = 10
 class Balance:
     """Exposure, observed and predicted totals for each predicted rate.
 
-    To bound memory, rates past `tolerances.BALANCE_CELLS` distinct ones lose their last `shift` bits.
+    Past `tolerances.BALANCE_CELLS` distinct rates, each loses its last `shift` bits.
     """
 
     cells: list[Array]

@@ -28,6 +28,7 @@ LEVELS_BEFORE_POOLING = 1_000_000  # of a factor that lump= counts
 GROUPS = 50_000_000  # of a fixed effect or a cluster column
 CLUSTER_COLUMNS = 5  # each one doubles the work
 FITS_BY_GROUP = 1_000_000
+RATING_LINES = 2_000_000  # for one term of a rating table
 
 # --- Values held in memory ------------------------------------------------------------------------
 

@@ -32,6 +32,8 @@ KNOT_GAP = 1e-12
 TIED_CRITERIA = 1e-7
 # Probabilities this close are tied, so that rounding and the order of rows never choose a class.
 TIED_PROBABILITIES = 1e-12
+# A term within this share of its typical value is no reason for a score.
+TIED_EFFECTS = 1e-13
 # Two peaks of a likelihood whose losses differ by less than this share are equally good.
 TIED_PEAKS = 1e-6
 

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from betahat.design import Unseen
     from betahat.results.back_transform import Scale
     from betahat.results.fit import Fit
+    from betahat.results.reasons import Direction
 
 _SHOWN_RATES = ("sensitivity", "specificity", "precision", "cost")
 _ExponentiateFlag: TypeAlias = Annotated[
@@ -163,10 +164,26 @@ def fit(
 
 @app.command(epilog=_examples("show model.json --exponentiate"))
 def show(
-    model: ModelArgument, *, exponentiate: _ExponentiateFlag = False, as_json: JsonFlag = False
+    model: ModelArgument,
+    *,
+    exponentiate: _ExponentiateFlag = False,
+    rating: Annotated[
+        bool, Option("--rating-table", help="Give the effect of each level and value instead.")
+    ] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print a saved model's summary."""
+    from betahat.results.linear_fits import linear_model_of
+    from betahat.results.rating_table import rating_table
+
     fitted = bh.load(model)
+    if rating:
+        table = rating_table(linear_model_of(fitted, "--rating-table", absorbed=True), None)
+        if as_json:
+            output.show_json(output.model_fields(fitted) | {"rating_table": table.to_dicts()})
+        else:
+            output.show(Summary(f"Rating table: {fitted.formula}", grids=[Grid.of(table)]))
+        return
     summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     if as_json:
         output.show_json(output.fit_as_json(fitted) | ratios)
@@ -196,6 +213,12 @@ def predict(
     population: _PopulationFlag = False,
     unseen: UnseenFlag = None,
     keep: _KeepFlag = None,
+    reasons: Annotated[
+        int | None, Option(metavar="N", help="Add the N inputs that raise each score most.")
+    ] = None,
+    direction: Annotated[
+        str, Option(metavar="up|down", help="down gives the reasons that lower it.")
+    ] = "up",
     strict: Annotated[
         bool, Option("--strict", help="Fail on any warning about the rows, and write nothing.")
     ] = False,
@@ -205,17 +228,27 @@ def predict(
     from betahat.cli.predictions import write_predictions
     from betahat.results.fit import as_fit
     from betahat.results.linear_fits import linear_model_of
+    from betahat.results.reasons import Reasons
 
     if path != "-":
         never = (".json", *OTHER_DATA_ENDINGS)
         require_safe("--output", path, model, data, writes="CSV, TSV or Parquet", never=never)
     require_apart_from(data, "--output", path)
-    fitted = as_fit(bh.load(model)._model.predictor)
+    fitted = bh.load(model)
+    if reasons is not None:
+        linear_model_of(fitted, "--reasons", absorbed=True)
+    fitted = as_fit(fitted._model.predictor)
     if population:
         fitted = as_fit(linear_model_of(fitted, "--population", "random").population)
     fitted = _with_threshold(fitted, threshold)
     source = bh.source(data, **given(reading))
-    write_predictions(fitted._model, source, path, cast("Unseen", unseen), keep=keep, strict=strict)
+    why = None
+    if reasons is not None:
+        linear = linear_model_of(fitted, "--reasons", absorbed=True)
+        why = Reasons.of(linear, reasons, cast("Direction", direction))
+    write_predictions(
+        fitted._model, source, path, cast("Unseen", unseen), keep=keep, strict=strict, reasons=why
+    )
 
 
 @app.command(epilog=_examples("export model.json --table loans --dialect duckdb -o score.sql"))

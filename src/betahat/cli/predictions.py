@@ -22,6 +22,7 @@ from betahat.formula import columns_of
 from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import Columns, Model, has_classes
+from betahat.results.reasons import Reasons
 from betahat.sources import Batch, Source, Table, is_missing
 from betahat.sources.originals import as_series, side_by_side, typed_originals
 from betahat.store.destinations import PARQUET_ENDINGS, replacing
@@ -41,6 +42,7 @@ def write_predictions(
     *,
     keep: Sequence[str] | None = None,
     strict: bool = False,
+    reasons: Reasons | None = None,
 ) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-".
 
@@ -48,7 +50,7 @@ def write_predictions(
     """
     require_unseen(unseen)
     kept = None if keep is None else _kept_columns(source, keep)
-    predictions = Augmenter(_columns(model), model.scorer(unseen))
+    predictions = Augmenter(_columns(model, reasons), model.scorer(unseen))
     added = _named_apart(predictions, model.name, source.names if kept is None else kept)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(added.base.reads, source, added.columns) as table:
@@ -64,6 +66,8 @@ def write_predictions(
             copied = (batch.select(places).replace_schema_metadata() for batch in copied)
         pairs = side_by_side(copied, chain(scores, [np.empty((0, len(added.names)))]))
         runs = ((batch, _as_frame(values.T, added.names, model)) for batch, values in pairs)
+        if reasons:
+            runs = ((batch, reasons.named(new, added.prefix)) for batch, new in runs)
         if path == "-":
             _write_csv(runs, sys.stdout.buffer, ",")
             return
@@ -100,9 +104,11 @@ def _require_quiet(scorer: Scorer, table: Table, notes: Sequence[str]) -> None:
         raise DataError(f"Nothing was written, since --strict allows no warning. {' '.join(found)}")
 
 
-def _columns(model: Model) -> tuple[Columns, ...]:
+def _columns(model: Model, reasons: Reasons | None) -> tuple[Columns, ...]:
     """Choose the predictions. The file travels without its model, so it says what they are of."""
     groups = [model.row_columns()[0], *original_columns(model)]
+    if reasons:
+        groups.append(reasons.columns)
     if is_transformed(model):
         groups.append(Columns(["scale_of_fitted"], lambda block: np.zeros((1, len(block)))))
     return tuple(groups)

@@ -10,6 +10,7 @@ from betahat import plot
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation import Evaluation
+from betahat.assess.evaluation_result import MEASURES
 from betahat.base.display import Grid, number
 from betahat.base.errors import counted
 from betahat.base.levels import label_text
@@ -17,7 +18,7 @@ from betahat.formula import columns_of, parse
 from betahat.metrics.catalog import METRICS
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.roc_curve import Roc
-from betahat.plot.performance import rows_name
+from betahat.plot.performance import rare_calibration, rows_name
 from betahat.reports.names import with_scale
 from betahat.reports.page import Section
 from betahat.reports.pictures import Gallery
@@ -49,7 +50,8 @@ DEFINITIONS = {
 _OTHER_MEASURES = {
     "specificity": ("False positive rate", "the false alarms, as a share of the negative cases."),
     "f1": ("F1", "the harmonic mean of sensitivity and precision. Higher is better."),
-    "gini": ("Gini", "twice the AUC, less 1; guessing gives 0."),
+    "gini": ("Gini", "how well rows are ranked; guessing gives 0. For classes, 2 AUC − 1."),
+    **MEASURES,
     "ks": ("KS", "the most by which sensitivity passes the false alarm rate at any threshold."),
 }
 
@@ -81,21 +83,29 @@ def of_evaluation(
     grids = shown.grids
     if judged.roc:
         gallery.add(plot.precision_recall, judged.roc)
-        gallery.add(plot.calibration, judged.calibration)
+        gallery.add(plot.calibration, rare_calibration(judged.roc) or judged.calibration)
         gallery.add(plot.gains, judged.roc)
     elif judged.confusion:
         gallery.add(plot.confusion, judged.confusion)
         if len(judged.confusion.classes) > _MOST_TABULATED_CLASSES:
             grids = [Grid.of(judged.confusion.by_class()), *judged.group_grids()]
+    elif judged.amounts and judged.lead == "deviance_explained":
+        gallery.add(plot.calibration, judged)
     response = parse(judged.formula).response
     closing = with_scale(shown.closing, response, original=bool(judged.scale_name))
     section = Section(
         "How well it predicts",
         rows,
-        paragraphs=[*_in_words(judged, threshold), caveat or _WHICH_ROWS[rows]],
+        paragraphs=[
+            *_in_words(judged, threshold),
+            *filter(None, [" ".join(judged.verdict())]),
+            caveat or _WHICH_ROWS[rows],
+        ],
         facts=[*shown.facts, *closing],
         grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
-        definitions=_definitions(judged.metrics),
+        definitions=_definitions(
+            [x for x in judged.metrics if x != "r_squared" or not judged.has_offset]
+        ),
         gallery=gallery,
         notes=[*notes, *shown.notes],
     )
@@ -164,7 +174,7 @@ def _in_words(
     """Say how well a model predicts: for two classes, at any threshold that was chosen."""
     metrics, confusion, roc = result.metrics, result.confusion, result.roc
     if confusion is None:
-        return [_of_numbers(result, subject)]
+        return [words] if (words := _of_numbers(result, subject)) else []
     if threshold and roc:
         confusion = roc.confusion(threshold.value)
     cut = confusion.threshold
@@ -202,13 +212,17 @@ def _of_numbers(result: Evaluation | CrossValidation, subject: str) -> str:
     if "pinball" in metrics:  # a high or low quantile is meant to miss
         loss = amount(metrics["pinball"])
         return f"As a quantile of {name}, {subject} has a pinball loss of {loss}."
+    if isinstance(result, Evaluation) and result.lead == "deviance_explained":
+        return ""  # its verdict says more than the size of a miss does
     words = f"On average, {subject} misses {name} by {amount(metrics['mae'])}"
     if not result.scale_name and (logged := logarithm(response)):
         with np.errstate(over="ignore"):
             factor = number(np.power(logged[1], metrics["mae"]), 3)
         words += f", so its predictions of {logged[0]} are typically out by a factor of {factor}"
     words += "."
-    if np.isnan(explained := metrics["r_squared"]):
+    # R² would credit an offset, and is small even for a good model of rare counts.
+    is_unfair = "deviance" in metrics or "offset(" in result.formula.replace(" ", "")
+    if is_unfair or np.isnan(explained := metrics["r_squared"]):
         return words
     if explained <= 0:
         return f"{words} That is no better than always predicting these rows' mean."

@@ -1,5 +1,6 @@
 """What users see of a fit with coefficients."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -14,6 +15,8 @@ from betahat.results.contributions import computed, contribution_columns
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
+from betahat.results.rating_table import rating_table
+from betahat.results.reasons import Direction, Reasons
 from betahat.results.recalibration import recalibrated
 from betahat.results.wald_tests import WaldTest, ratios_if_asked, wald_test
 from betahat.results.wild_tests import wild_bootstrap
@@ -162,6 +165,65 @@ class CoefficientFit(Fit):
         """
         require_flag("slope", slope)
         return as_fit(recalibrated(self._model, data, slope=slope, unseen=unseen))
+
+    def reasons(
+        self, data: object, top: int = 3, *, direction: Direction = "up", unseen: Unseen = None
+    ) -> "pl.DataFrame":
+        """Name the inputs that do most to raise each row's score, or to lower it.
+
+        An input's effect is how far the linear predictor would fall if that input alone were
+        typical of the training rows: a number at its median, a factor averaged over its levels.
+
+        Parameters
+        ----------
+        data : frame, dict, path or source
+            Columns are matched by name; others are ignored.
+        top : int
+            The most reasons to give for a row.
+        direction : {"up", "down"}
+            Whether to list what raises the score, or what lowers it.
+        unseen : {"error", "missing"}, optional
+            What to do with a level that the model was not fitted on.
+
+        Returns
+        -------
+        polars.DataFrame
+            `reason_1`, `effect_1`, `reason_2` and so on for each row; null where there are fewer.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.logit("default ~ balance + student", "example:default")
+        >>> fit.reasons({"balance": [1500], "student": "No"}).row(0)[::2]
+        ('balance', 'student')
+        """
+        reasons = Reasons.of(self._model, top, direction)
+        found = frame(computed(self._model, reasons.columns, data, unseen))
+        return reasons.named(found).drop("link")
+
+    def rating_table(self, at: Mapping[str, Sequence[Any]] | None = None) -> "pl.DataFrame":
+        """Write the model as a baseline, and an effect for each level or value of each input.
+
+        Parameters
+        ----------
+        at : dict, optional
+            The values at which to show some numeric columns, the baseline first. By default they
+            are the rounded deciles and both ends, and the median is the baseline.
+
+        Returns
+        -------
+        polars.DataFrame
+            `term`, `level`, `value`, `effect`, any `relativity`, `rows` and any `exposure`. The
+            first line plus one of each term is the linear predictor, without any offset.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> table = bh.logit("default ~ balance + student", "example:default").rating_table()
+        >>> [(x["level"], round(x["relativity"], 2), x["rows"]) for x in table[-2:].to_dicts()]
+        [('No', 1.0, 7056.0), ('Yes', 0.49, 2944.0)]
+        """
+        return rating_table(self._model, at)
 
     def fixed_effects(self) -> "pl.DataFrame":
         """List the absorbed fixed effects: `factor`, `level` and `estimate`.
