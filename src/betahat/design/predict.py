@@ -189,7 +189,7 @@ class Scorer(NamedTuple):
 
     def notes_on(self, rows: Rows) -> list[str]:
         """Count the values that stand in and the certain predictions, as `stream` does."""
-        design, size, notes = self.reads, self.batch_rows(), []
+        design, size, notes = self.reads, self.batch_rows(), list[str]()
         if stands_in(design):
             found = rows.reduce_batches(partial(_StandIns.of, design))
             notes += chain(*found.notes(design))

@@ -97,7 +97,7 @@ class PenalizedModel(LinearModel):
     @cached_property
     def idle(self) -> frozenset[int]:
         """The places of the variables that are only in terms whose coefficients are all zero."""
-        design, is_used = self.design, self.centred.any(axis=0)
+        design, is_used = self.design, np.count_nonzero(self.centred, axis=0)
         terms = (
             x.term for x in design.layout.terms if is_used[x.columns.start : x.columns.stop].any()
         )
