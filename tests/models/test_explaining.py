@@ -200,3 +200,15 @@ def test_a_column_called_baseline_keeps_its_own_contribution():
 def test_refusals(ask, words):
     with pytest.raises(bh.BetahatError, match=words):
         ask(rows())
+
+
+def test_bands_are_listed_by_size_and_keep_their_effects_and_rows():
+    bands = {"a": "<25", "b": "25-29", "c": "30-35", "d": ">35"}
+    plain = rows().filter(pl.col("g").is_in(list(bands)))
+    banded = plain.with_columns(pl.col("g").replace(bands))
+    fit, lettered = bh.ols("y ~ g * z", banded), bh.ols("y ~ C(g, ref='b') * z", plain)
+    lines = fit.rating_table().filter(term="g")
+    assert lines["level"].to_list() == list(bands.values())
+    expected = lettered.rating_table().filter(pl.col("level").is_in(list(bands))).sort("level")
+    assert_allclose(lines.select("effect", "rows"), expected.select("effect", "rows"), atol=1e-12)
+    assert_allclose(fit.reasons(banded)["effect_1"], lettered.reasons(plain)["effect_1"])

@@ -27,8 +27,7 @@ def link_values(model: Model, data: object, unseen: Unseen) -> Floats:
     assert has_coefficients(model)
     scorer = model.scorer(unseen)
     if not model.equation_labels:
-        origin = _first_cutpoint(model)
-        return np.asarray(_run(scorer, lambda block: model.eta(block)[None], 1, data)[0] + origin)
+        return np.asarray(_run(scorer, lambda block: link_of(model, block)[None], 1, data)[0])
     places = [model.design.classes.index(label) for label in model.equation_labels]
 
     def by_class(block: Block) -> Floats:
@@ -45,11 +44,11 @@ def _run(scorer: Scorer, compute: Any, size: int, data: object) -> Floats:
     return scorer._replace(compute=compute, size=size).run(data)
 
 
-def _first_cutpoint(model: LinearModel) -> float:
-    """Return what `eta` has taken from the terms' sum where cutpoints stand for the intercept."""
+def link_of(model: LinearModel, block: Block) -> Floats:
+    """Return the one linear predictor, without the first cutpoint that `eta` may include."""
     if not model.mean_labels:
-        return 0.0
-    return -float(model.design.uncentre(model.centred[0])[0])
+        return model.eta(block)
+    return model.eta(block) - float(model.design.uncentre(model.centred[0])[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +97,7 @@ class Equation:
         """Return what one of `terms` adds to each row, given its variables' values by number."""
         if coded := self._coded.get(item):
             parts = coded.parts(values, {})
-            return np.sum([part.dot(self._padded[part.places]) for part in parts], axis=0)
+            return np.asarray(np.sum([own.dot(self._padded[own.places]) for own in parts], axis=0))
         return np.asarray(self.coef[item.columns] @ item.to_dense(values))
 
     @cached_property

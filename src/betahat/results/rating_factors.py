@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.base.arrays import Array, Floats
+from betahat.base.bands import in_reading_order
 from betahat.base.errors import BetahatError, DataError
 from betahat.base.levels import date_text, label_text
 from betahat.design import Encoding
@@ -48,6 +49,7 @@ def rating_factors(
 ) -> dict[Placed, tuple[RatingFactor, ...]]:
     """Find what each term varies with. Terms share their factors, and list them in one order."""
     known: dict[Variable | str, RatingFactor] = {}
+    factors, numbers = (profile.factors, profile.numbers) if profile else ({}, {})
     found = {}
     for item in terms:
         keys: list[Variable | str] = []
@@ -57,10 +59,9 @@ def rating_factors(
             if key in known:
                 continue
             if isinstance(key, Variable):
-                known[key] = _of_levels(key, profile and profile.factors.get(key.expr.text))
+                known[key] = _of_levels(key, factors.get(key.expr.text))
             else:
-                tally = profile and profile.numbers.get(key)
-                known[key] = _of_column(design, key, tally, (at or {}).get(key))
+                known[key] = _of_column(design, key, numbers.get(key), (at or {}).get(key))
         found[item] = keys
     places = {key: place for place, key in enumerate(known)}
     return {
@@ -101,9 +102,11 @@ def _numbers_of(design: Encoding, variable: Variable, verb: str) -> Sequence[str
 
 
 def _of_levels(variable: Variable, tally: Tally | None) -> RatingFactor:
-    labels = list(map(label_text, variable.levels or ()))
-    amounts = _amounts(tally, len(labels))
-    return RatingFactor(variable.expr.text, variable, np.arange(len(labels)), labels, 0, *amounts)
+    levels = variable.levels or ()
+    places, shown = {level: code for code, level in enumerate(levels)}, in_reading_order(levels)
+    codes, labels = np.array([places[level] for level in shown]), list(map(label_text, shown))
+    amounts = _amounts(tally, len(levels))[:, codes]
+    return RatingFactor(variable.expr.text, variable, codes, labels, int(codes.argmin()), *amounts)
 
 
 def _amounts(tally: Tally | None, size: int) -> Floats:

@@ -12,7 +12,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.errors import BetahatError, listing, require_choice, require_count
 from betahat.design import Block
 from betahat.design.layout import Placed
-from betahat.results.contributions import Equation, group_effects
+from betahat.results.contributions import Equation, group_effects, link_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns
 from betahat.results.rating_factors import RatingFactor, rating_factors, values_at
@@ -90,7 +90,7 @@ class Reasons:
         for name, own in zip(_group_names(model), _group_departures(model, block), strict=True):
             effects[places[name]] += own
         order = np.argsort(-self.sign * effects, axis=0, kind="stable")[: self.top]
-        chosen, link = np.take_along_axis(effects, order, axis=0), model.eta(block)
+        chosen, link = np.take_along_axis(effects, order, axis=0), link_of(model, block)
         pairs = np.where((self.sign * chosen > 0) & ~np.isnan(link), [order, chosen], np.nan)
         return np.vstack([link, *pairs.swapaxes(0, 1)])
 
@@ -119,7 +119,7 @@ def _typical(
     if len(own) == 1:
         return np.asarray(shares @ equation.value(item, {index: factor.points}))
     average = np.zeros(len(batch))
-    for code, share in enumerate(shares):
+    for code, share in zip(factor.points, shares, strict=True):
         average += share * equation.value(item, own | {index: filled(code)})
     return average
 
