@@ -27,7 +27,9 @@ def refitting(formula, data, model, folds, forward=False, **options):
         training = data.filter(folds < fold if forward else folds != fold)
         fit = bh.fit(formula, training, model, **options)
         predict = fit.predict_proba if hasattr(fit, "classes") else fit.predict
-        values = predict(data.filter(folds == fold), unseen="missing")
+        # A penalty gives a new level no effect, unless it is told to leave the row out.
+        unseen = None if hasattr(fit, "penalty") else "missing"
+        values = predict(data.filter(folds == fold), unseen=unseen)
         if (lost := np.isnan(values.reshape(len(values), -1)[:, 0])).any():
             y = training[formula.split()[0]].to_numpy()
             middle = y.mean() if values.ndim == 1 else [np.mean(y == c) for c in fit.classes]

@@ -98,6 +98,7 @@ def test_a_family_leads_with_its_deviance_and_a_quantile_has_no_mean(policies):
     judged = bh.evaluate(bh.poisson(CLAIMS, policies), policies)
     assert judged.lead == "deviance_explained"
     assert str(judged).index("Deviance explained") < str(judged).index("RMSE")
+    assert bh.evaluate(bh.ridge("age ~ n", policies, penalty=0.1), policies).lead == "rmse"
     table = judged.deciles()
     assert_allclose((table["exposure"] * table["observed"]).sum(), policies["n"].sum())
     judged = bh.evaluate(bh.quantile("age ~ expo", policies, tau=0.9), policies)
@@ -126,6 +127,29 @@ def test_rare_events_are_drawn_as_bins(policies):
     judged = bh.evaluate(fit, policies)
     drawn = bh.plot.calibration(judged).axes[0].lines[0].get_ydata()
     assert_allclose(drawn, judged.deciles()["observed"])
+
+
+def test_observed_draws_rare_counts_as_bins(policies):
+    fit = bh.poisson(CLAIMS, policies)
+    points = bh.plot.observed(fit, policies).axes[0].collections[0].get_offsets()
+    mean = fit.predict(policies)
+    tenths = np.array_split(np.argsort(mean), len(points))
+    expected = [[mean[rows].mean(), policies["n"][rows].mean()] for rows in tenths]
+    assert_allclose(points, expected, atol=0.01)
+
+
+def test_deciles_name_the_weights_that_were_used(policies):
+    plain, weighted = bh.ols("age ~ n", policies), bh.ols("age ~ n", policies, weights="expo")
+    assert "weight" in bh.evaluate(plain, policies, weights="expo").deciles().columns
+    assert "n" in bh.evaluate(weighted, policies.drop("expo")).deciles().columns
+
+
+def test_folds_give_an_offset_no_credit(policies):
+    compared = bh.compare(CLAIMS, policies, ["poisson"], folds=2)
+    assert "r_squared" not in str(compared)
+    assert "R²" not in bh.report(compared).html
+    assert "R²" not in str(compared.results["poisson"].as_evaluation())
+    assert "credits" in str(compared.results["poisson"])
 
 
 def held_out(data, share):

@@ -300,7 +300,10 @@ def bootstrap(run):
 
 
 def evaluation(run):
-    return (Figure(name, x) for name, x in bh.evaluate(run.fit, run.rows).metrics.items())
+    judged = bh.evaluate(run.fit, run.rows)
+    yield from (Figure(name, x) for name, x in judged.metrics.items())
+    if judged.roc or judged.amounts:
+        yield from _columns("deciles", judged.deciles(), ("observed", "predicted"))
 
 
 def drift(run):

@@ -52,6 +52,7 @@ from betahat.sources import Source, as_source
 
 __all__ = ["Evaluation", "evaluate", "original_scale_name", "roles_in"]
 
+OFFSET_CREDITED = "R² credits the model with what its offset alone would predict."
 _ALL_ROWS = ()  # stands among the labels of groups
 
 
@@ -195,7 +196,7 @@ def evaluate(
     notes += _random_effects_notes(model.design, known, census.n_rows)
 
     if has_offset and isinstance(sums, RegressionSums) and not family:
-        notes.append("R² credits the model with what its offset alone would predict.")
+        notes.append(OFFSET_CREDITED)
 
     def evaluation(own: _Judged, n_dropped: int, *notes: str) -> Evaluation:
         sums = own.sums
@@ -219,7 +220,7 @@ def evaluate(
         if family or classes:
             explained = share_explained(sums, own.null, has_offset)
             found = replace(found, metrics=found.metrics | explained, has_offset=has_offset)
-        return _with_balance(found, model, own)
+        return _with_balance(found, model, own, bool(roles.weights))
 
     by_group = ByGroup({k: x._replace(null=nulls.get(k)) for k, x in by_group.summaries.items()})
     each = {
@@ -247,7 +248,7 @@ def _with_totals(found: _Judged, model: Model, block: Block, values: Floats, row
     return found._replace(totals=totals, predicted=mean[None] @ weights, balance=balance)
 
 
-def _with_balance(found: Evaluation, model: Model, own: _Judged) -> Evaluation:
+def _with_balance(found: Evaluation, model: Model, own: _Judged, is_weighted: bool) -> Evaluation:
     """Add the mean observed and the mean predicted; for amounts, also by decile and the Gini."""
     if own.totals is None or own.predicted is None:
         return found
@@ -261,9 +262,7 @@ def _with_balance(found: Evaluation, model: Model, own: _Judged) -> Evaluation:
     means = {"mean_observed": float(observed[place]), "mean_predicted": float(predicted[place])}
     if own.balance:
         running, family = own.balance.cumulative(), family_of(model)
-        size = (
-            "exposure" if has_exposure(model) else "weight" if model.design.roles.weights else "n"
-        )
+        size = "exposure" if has_exposure(model) else "weight" if is_weighted else "n"
         found = replace(found, amounts=amounts_by_decile(running, size))
         if family and family.means[0] == 0:
             means["gini"] = gini(running)

@@ -72,6 +72,8 @@ class Evaluation(Displayed):
         """The name of the metric that best suits the model."""
         if self.confusion:
             return "auc"
+        if self.deviance_name == "Gaussian":  # whose deviance is the squared error
+            return "rmse"
         return next(x for x in ("pinball", "deviance_explained", "rmse") if x in self.metrics)
 
     def deciles(self) -> "pl.DataFrame":
@@ -97,7 +99,8 @@ class Evaluation(Displayed):
         metrics, sentences = self.metrics, []
         yardstick = "the offset alone" if self.has_offset else "one mean for all rows"
         for name, loss in (("deviance_explained", "deviance"), (_BEYOND, "squared error")):
-            if name in metrics and not self.confusion:
+            is_repeat = name == "deviance_explained" and self.lead == "rmse"  # of an R²
+            if name in metrics and not (self.confusion or is_repeat):
                 if (share := metrics[name]) > 0:
                     shown = f"{number(100 * share, 3)}% of the {loss}"
                     sentences.append(f"The predictors explain {shown} left by {yardstick}.")

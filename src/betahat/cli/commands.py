@@ -134,23 +134,26 @@ def fit(
     reading: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
-    from betahat.cli.holdout import hold_out, without_split_options
+    from betahat.cli.holdout import for_new_levels, hold_out, require_one_fit, without_split_options
     from betahat.models.specs import spec_for
 
     _require_model_file(save, data)
     _require_page(report, data, save=save)
     chosen = {**family.options(), **shared, **options.options()}
+    if test is not None:
+        require_one_fit(chosen)
     own = chosen if test is None else without_split_options(formula, model, chosen)
     wanted = spec_for(formula, model, own)
     source, held = hold_out(bh.source(data, **given(reading)), test, chosen)
     fitted = _with_threshold(bh.fit(formula, source, wanted), threshold)
     summary, ratios = output.as_ratios(fitted) if exponentiate else (fitted.summary(), {})
     findings = bh.check(fitted, source) if check else None
-    judged = None if held is None else bh.evaluate(fitted, held, unseen="missing")
+    unseen = None if held is None else for_new_levels(fitted)
+    judged = None if held is None else bh.evaluate(fitted, held, unseen=unseen)
     if save is not None:
         bh.save(fitted, save)
     if report is not None:
-        bh.report(fitted, source, report, test=held, unseen=None if held is None else "missing")
+        bh.report(fitted, source, report, test=held, unseen=unseen)
     if not as_json:
         output.show(summary, *(each.summary() for each in (findings, judged) if each is not None))
         return
@@ -366,7 +369,7 @@ def compare(
     reading: FileFlags,
 ) -> None:
     """Cross-validate several models on the same folds."""
-    from betahat.cli.holdout import hold_out
+    from betahat.cli.holdout import for_new_levels, hold_out
     from betahat.metrics.confusion_matrix import Costs
 
     _require_model_file(save, data)
@@ -392,7 +395,7 @@ def compare(
             cost_fn=aims.cost_fn,
             positive=study.positive,
             scale=units,
-            unseen="missing",
+            unseen=for_new_levels(best),
         )
     if save is not None:
         bh.save(best, save)

@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from betahat.assess.split import split
+from betahat.base.errors import BetahatError
+from betahat.design.unseen import Unseen, stands_in
 from betahat.formula import parse
 from betahat.models.registry import option_names
 from betahat.models.specs import implied_model
+from betahat.results.fit import Fit
 from betahat.sources import Source
 
 _SPLIT_OPTIONS = ("time", "groups", "rng")
@@ -21,6 +26,20 @@ def hold_out(
     return split(
         source, test, **{name: options[name] for name in _SPLIT_OPTIONS if name in options}
     )
+
+
+def for_new_levels(fit: Fit) -> Unseen:
+    """Judge a test row with a new level as `predict` would score it, or else leave it out."""
+    return None if stands_in(fit._model.design) else "missing"
+
+
+def require_one_fit(options: Mapping[str, Any]) -> None:
+    """Refuse the options of `fit` that would give `--test` several fits to judge."""
+    if options.get("by") or np.size(options.get("tau", ())) > 1:
+        raise BetahatError(
+            "--test judges one fit, but --by or several --tau give more. Fit one group with "
+            "--where, or one quantile."
+        )
 
 
 def without_split_options(formula: str, model: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -61,17 +61,20 @@ def bin_edges(model: Model, sample: Sample, xs: Floats, n_curves: int) -> Floats
 def bins_of(
     model: Model,
     rows: Rows,
-    locate: Callable[[Batch], tuple[Array, Ints | int]],
+    locate: Callable[[Batch], tuple[Array, Ints | int]] | None,
     edges: Array,
     n_curves: int,
 ) -> Bins:
-    """Sum all the rows by bin. `locate` gives each row's position, and the curve it belongs to."""
+    """Sum all the rows by bin. `locate` gives each row's position, and the curve it belongs to.
+
+    Without it, a row's position is its prediction.
+    """
     n_bins = len(edges) + 1
 
     def totals(block: Block) -> Floats:
-        xs, owners = locate(block.batch)
+        mean = model.score(block)[model.positive_row]
+        xs, owners = locate(block.batch) if locate else (mean, 0)
         cells = owners * n_bins + edges.searchsorted(xs)
-        mean = model.score(block)[model.event if has_classes(model) else 0]
         kept = np.flatnonzero(~np.isnan(mean))
         y, weights, _ = Outcomes.of(model, block, kept)
         kept = np.resize(kept, len(y))  # trials give two outcomes for each row

@@ -1,7 +1,7 @@
 """How well classifiers do. Each plot takes a metric, an evaluation or a cross-validation."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -253,9 +253,8 @@ def _one(result: object, kind: type[T], plot: str) -> tuple[T, str]:
     if (found := getattr(result, name)) is None:
         needs = "a classifier" if kind is Confusion else "two classes, both among the rows"
         raise DataError(f"plot.{plot} needs {needs}. This result has no {name} to draw.")
-    if isinstance(found, Calibration):
-        found = cast(Any, rare_calibration(result.roc)) or found
-    return found, f" ({rows_name(result)})"
+    by_decile: Any = rare_calibration(result.roc) if name == "calibration" else None
+    return by_decile or found, f" ({rows_name(result)})"
 
 
 def _named(results: object) -> list[tuple[str, Any]]:

@@ -11,7 +11,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import DataError
 from betahat.base.keywords import checks_keywords
 from betahat.design import Block, Unseen
-from betahat.plot import canvas
+from betahat.plot import binned, canvas
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.back_transform import Scale, on_scale
@@ -22,6 +22,7 @@ from betahat.results.model import Model, has_classes
 from betahat.sources.batch import row_name
 
 _NAMED_ROWS = 3
+_OBSERVED = "Observed against predicted"
 
 
 @checks_keywords
@@ -115,18 +116,29 @@ def observed(
 ) -> Figure:
     """Draw any regression's responses against its predictions, on training or other rows.
 
-    After a fit to log(y) and the like, ``scale="original"`` draws y itself.
+    After a fit to log(y) and the like, ``scale="original"`` draws y itself. Rare counts and
+    rates, whose predictions would be lost under a cloud, are drawn as means of bins of rows.
     """
     if not isinstance(fit, Fit) or fit._model.has("classes"):
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
     model = on_scale(model_of(fit, "plot.observed"), scale)
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, partial(_errors, model))
-    predicted, actual, errors = sample.values
+        predicted, actual, errors = sample.values
+        bins = None
+        if binned.hides_curves(model, sample, actual, [predicted]):
+            edges = binned.bin_edges(model, sample, predicted, 1)
+            bins = binned.bins_of(model, rows, None, edges, 1)
     ax, name = canvas.panel(ax), outcome_name(model)
+    if bins:
+        ends = np.array([0.0, np.nanmax(bins.xs)])
+        binned.draw_bins(ax, bins, ends, [ends], np.zeros(1))
+        ax.plot(ends, ends, **canvas.GUIDE)
+        note = "Points are the means of bins of all rows, in order of their predictions."
+        return canvas.finish(ax, _OBSERVED, f"Predicted {name}", f"Mean {name}", note)
     _scatter(ax, sample, predicted, actual, np.abs(errors))
     ax.axline((actual[0], actual[0]), slope=1, **canvas.GUIDE)
-    return canvas.finish(ax, "Observed against predicted", f"Predicted {name}", name, sample.note)
+    return canvas.finish(ax, _OBSERVED, f"Predicted {name}", name, sample.note)
 
 
 def _errors(model: Model, block: Block) -> list[Floats]:

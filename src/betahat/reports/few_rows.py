@@ -33,7 +33,7 @@ class TrainingRows(NamedTuple):
         """Count the rows that inform a slope: in a flag or the like, those off its usual value."""
 
         def values(block: Block) -> Floats:
-            return block.select(np.array([column])).dot(np.ones((1, 1)))[0]
+            return np.asarray(block.select(np.array([column])).dot(np.ones((1, 1)))[0])
 
         seen, counts = np.unique(values(self.sample.block), return_counts=True)
         usual, n_others = seen[counts.argmax()], counts.sum() - counts.max()

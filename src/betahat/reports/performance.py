@@ -92,7 +92,7 @@ def of_evaluation(
     elif judged.amounts and judged.lead == "deviance_explained":
         gallery.add(plot.calibration, judged)
     response = parse(judged.formula).response
-    closing = with_scale(shown.closing, response, original=bool(judged.scale_name))
+    facts = with_scale([*shown.facts, *shown.closing], response, original=bool(judged.scale_name))
     section = Section(
         "How well it predicts",
         rows,
@@ -101,7 +101,7 @@ def of_evaluation(
             *filter(None, [" ".join(judged.verdict())]),
             caveat or _WHICH_ROWS[rows],
         ],
-        facts=[*shown.facts, *closing],
+        facts=facts,
         grids=grids[1:] if judged.roc else grids,  # the slider shows that matrix
         definitions=_definitions(
             [x for x in judged.metrics if x != "r_squared" or not judged.has_offset]
@@ -221,7 +221,7 @@ def _of_numbers(result: Evaluation | CrossValidation, subject: str) -> str:
         words += f", so its predictions of {logged[0]} are typically out by a factor of {factor}"
     words += "."
     # R² would credit an offset, and is small even for a good model of rare counts.
-    is_unfair = "deviance" in metrics or "offset(" in result.formula.replace(" ", "")
+    is_unfair = result.deviance_name not in (None, "Gaussian") or result.has_offset
     if is_unfair or np.isnan(explained := metrics["r_squared"]):
         return words
     if explained <= 0:
@@ -248,6 +248,7 @@ def _ranking(compared: Comparison, threshold: Threshold | None) -> Section:
         "Formula": [each.formula for each in compared.results.values()],
     }
     measures = [name for name in best.metrics if name != "mse" or name == compared.by]
+    measures = [name for name in measures if name not in compared.unfair_metrics]
     return Section(
         "Which model predicts best",
         rows,

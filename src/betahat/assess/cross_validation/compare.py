@@ -174,11 +174,18 @@ class Comparison(Displayed):
             "reason": [*[None] * len(results), *self.failures.values()],
         }
 
+    @property
+    def unfair_metrics(self) -> set[str]:
+        """Those that are not shown unless they rank: R² would credit a model with its offset."""
+        has_offset = any(each.has_offset for each in self.results.values())
+        return {"r_squared"} - {self.by} if has_offset else set()
+
     def summary(self) -> Summary:
         """Describe the folds, the table and the best model."""
         columns = {k: v[: len(self.results)] for k, v in self.tidy_columns().items()}
         columns["paired SE"] = columns.pop("difference_std_error")
-        shown = {k: v for k, v in columns.items() if k not in ("reason", "std_error", "mse")}
+        hidden = {"reason", "std_error", "mse", *self.unfair_metrics}
+        shown = {k: v for k, v in columns.items() if k not in hidden}
         best = self.results[self.best]
         closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
         if self.by == "deviance" and BASELINE in self.results:

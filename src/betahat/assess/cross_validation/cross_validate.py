@@ -17,7 +17,7 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import CvSetup, open_setup
 from betahat.assess.deviance import own_deviance_name
-from betahat.assess.evaluation import Evaluation, original_scale_name
+from betahat.assess.evaluation import OFFSET_CREDITED, Evaluation, original_scale_name
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
@@ -124,6 +124,11 @@ class CrossValidation(Displayed):
         return sums.confusion(self.classes, self._event, self.threshold)
 
     @property
+    def has_offset(self) -> bool:
+        """Whether the formula has an offset, which `r_squared` credits to the model."""
+        return "offset(" in self.formula.replace(" ", "")
+
+    @property
     def _event(self) -> int:
         return 0 if self.positive is None else self.classes.index(self.positive)
 
@@ -150,6 +155,7 @@ class CrossValidation(Displayed):
             notes=roc.notes if roc else (),
             deviance_name=self.deviance_name,
             scale_name=self.scale_name,
+            has_offset=self.has_offset,
         )
 
     def tidy(self) -> "pl.DataFrame":
@@ -195,7 +201,11 @@ class CrossValidation(Displayed):
     def summary(self) -> Summary:
         """Describe the folds and the metrics."""
         title = f"Cross-validation of {self.spec!r}: {self.formula}"
-        return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), self.notes)
+        notes = [
+            *self.notes,
+            *[OFFSET_CREDITED] * (self.has_offset and "r_squared" in self.metrics),
+        ]
+        return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), notes)
 
 
 def cross_validate(
