@@ -1,5 +1,6 @@
 """Resetting a fit's intercept and slope on other rows."""
 
+import databases
 import numpy as np
 import polars as pl
 import pytest
@@ -79,3 +80,17 @@ def test_what_cannot_be_rescaled_is_refused():
         fit.recalibrate(NEW.with_columns(x=5.0))
     with pytest.raises(bh.BetahatError, match="only predicts"):
         bh.bootstrap(fit.recalibrate(NEW), OLD)
+
+
+def test_a_saved_lasso_explains_and_exports_without_the_columns_it_dropped(tmp_path):
+    fit = bh.lasso("bad ~ x + g + years", OLD, penalty=0.03)
+    assert fit.coef[-1] == 0
+    bh.save(fit.recalibrate(NEW), tmp_path / "m.json")
+    found, new = bh.load(tmp_path / "m.json"), NEW.select("x", "g")
+    link = found.calibration_intercept + found.calibration_slope * fit.predict(new, scale="link")
+    assert_allclose(found.probability(new), expit(link))
+    assert_allclose(found.contributions(new).sum_horizontal(), link)
+    assert_allclose(databases.in_sqlite(found.to_sql("rows", "sqlite"), new)[:, -1], expit(link))
+    assert "years" not in bh.drift(found, new).tidy()["column"]
+    for effects in (lambda x: x.rating_table()["effect"][1:], lambda x: x.reasons(new)["effect_1"]):
+        assert_allclose(effects(found), found.calibration_slope * effects(fit), atol=1e-12)

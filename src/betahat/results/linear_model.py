@@ -13,7 +13,7 @@ from betahat.base.display import Grid
 from betahat.base.errors import counted
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
-from betahat.design import Block, Rows, training_rows
+from betahat.design import Block, Rows, Scorer, Unseen, training_rows
 from betahat.design.subsets import without_random
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
@@ -119,6 +119,27 @@ class LinearModel(Model):
             return self
         parts = replace(self.parts, random=None)
         return replace(self, design=without_random(self.design), parts=parts)
+
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether a zero was chosen by a penalty, so that its term need not be read."""
+        return self.has("penalty")
+
+    @cached_property
+    def idle(self) -> frozenset[int]:
+        """The places of the variables that are only in terms whose coefficients are all zero."""
+        if not self.skips_zeros:
+            return frozenset()
+        design, is_used = self.design, np.count_nonzero(self.centred, axis=0)
+        terms = (
+            x.term for x in design.layout.terms if is_used[x.columns.start : x.columns.stop].any()
+        )
+        used = {place for term in terms for place in term.variables}
+        # A sparse matrix is read regardless, since dense zeros in its place might not fit.
+        return frozenset(k for k, own in enumerate(design.variables) if not own.sparse) - used
+
+    def scorer(self, unseen: Unseen = None) -> Scorer:
+        return super().scorer(unseen)._replace(idle=self.idle)
 
     def with_wald(self, wald: Wald | None) -> Self:
         """Return the same model with other standard errors, or none."""

@@ -44,6 +44,7 @@ class RecalibratedModel(LinearModel):
     slope: float
     n_recalibrated: float  # the rows that chose the line; `census` is still of the training rows
     sampling_weights: bool = False
+    penalized: bool = False
 
     @property
     def title(self) -> str:
@@ -52,6 +53,10 @@ class RecalibratedModel(LinearModel):
     @property
     def has_sampling_weights(self) -> bool:
         return self.sampling_weights
+
+    @property
+    def skips_zeros(self) -> bool:
+        return self.penalized
 
     def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
         if not all(map(self.has, parts)):
@@ -172,6 +177,7 @@ def _on_line(model: LinearModel, shift: float, factor: float, nobs: float) -> Re
         slope=factor * before.slope if before else factor,
         n_recalibrated=nobs,
         sampling_weights=model.has_sampling_weights,
+        penalized=model.skips_zeros,
     )
     if not has_classes(model):
         return found

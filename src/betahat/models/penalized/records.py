@@ -11,7 +11,7 @@ from betahat.base.display import Grid, frame, number
 from betahat.base.errors import BetahatError, counted
 from betahat.base.levels import Label
 from betahat.base.soundness import are_below, require, require_shapes
-from betahat.design import Block, Rows, Scorer, Unseen
+from betahat.design import Block, Rows
 from betahat.families.links import LOGIT, Link
 from betahat.models.penalized.leverage import with_penalized_leverages
 from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
@@ -93,20 +93,6 @@ class PenalizedModel(LinearModel):
         if self.curve:
             each = (len(self.curve.penalties),)
             require_shapes(self.curve, penalties=each, errors=each, std_errors=each, n_nonzero=each)
-
-    @cached_property
-    def idle(self) -> frozenset[int]:
-        """The places of the variables that are only in terms whose coefficients are all zero."""
-        design, is_used = self.design, np.count_nonzero(self.centred, axis=0)
-        terms = (
-            x.term for x in design.layout.terms if is_used[x.columns.start : x.columns.stop].any()
-        )
-        used = {place for term in terms for place in term.variables}
-        # A sparse matrix is read regardless, since dense zeros in its place might not fit.
-        return frozenset(k for k, own in enumerate(design.variables) if not own.sparse) - used
-
-    def scorer(self, unseen: Unseen = None) -> Scorer:
-        return super().scorer(unseen)._replace(idle=self.idle)
 
     def with_influence(self, rows: Rows) -> LinearModel:
         if not self.has("family"):

@@ -12,7 +12,7 @@ from betahat.families.links import INVERSE
 from betahat.formula.functions.record import InverseStep
 from betahat.results.back_transform import InOriginalUnits, in_original_units, original_columns
 from betahat.results.grouped import GroupedModel
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import ClassModel, Columns, Model, has_classes
 from betahat.results.sql import predictors
 from betahat.results.sql.arithmetic import EXP, FAR, extreme, inverse_link
@@ -65,7 +65,7 @@ def _names(option: str, names: object) -> list[str]:
 def _terms(query: Query, model: Model, reading: Encoding | None = None) -> DesignSql:
     design = model.design
     translator = Translator(query, reading or design, design.state)
-    return DesignSql(design, translator, skips_zeros=model.has("penalty"))
+    return DesignSql(design, translator, has_coefficients(model) and model.skips_zeros)
 
 
 def _results(query: Query, model: Model) -> list[Sql]:
