@@ -34,3 +34,10 @@ def test_new_levels_are_judged_as_they_would_be_scored(shell, flags, nobs):
 @pytest.mark.parametrize("flags", ["--by origin", "--model quantile --tau 0.1,0.9"])
 def test_several_fits_are_refused(shell, flags):
     assert "judges one fit" in shell(f"fit 'mpg ~ weight' example:auto --test 0.2 {flags}").refusal
+
+
+@pytest.mark.parametrize("what", ["'mpg ~ weight' -m ols", "'I(mpg > 25) ~ weight' -m logit"])
+def test_a_comparisons_report_shows_the_test_rows(shell, what):
+    assert shell(f"compare {what} example:auto --folds 2 --test 0.2 --report a.html").status == 0
+    page = Path("a.html").read_text(encoding="utf-8")
+    assert "held-out rows" in page and "refitted to all rows" not in page

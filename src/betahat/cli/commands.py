@@ -402,7 +402,7 @@ def compare(
     if report is not None:
         from betahat.reports.report import comparison_report
 
-        comparison_report(compared, best, source).save(report)
+        comparison_report(compared, best, source, judged).save(report)
     if not as_json:
         summary = compared.summary()
         chosen = [] if threshold is None else [("Threshold", number(threshold))]

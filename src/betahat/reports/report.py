@@ -260,11 +260,18 @@ def _performance(
     return of_evaluation(judged, _threshold_of(model), gallery)
 
 
-def comparison_report(compared: Comparison, best: Fit, data: object) -> Report:
-    """Make the report of a comparison whose best model is already refitted to `data`."""
+def comparison_report(
+    compared: Comparison, best: Fit, data: object, tested: Evaluation | None = None
+) -> Report:
+    """Report a comparison whose best model is refitted to `data`, and perhaps `tested` on more."""
     model = model_of(best, "report")
     with collecting_warnings():
-        parts = [*of_comparison(compared, _threshold_of(model)), *_of_best(model, data)]
+        threshold, (fitted, *others) = _threshold_of(model), _of_best(model, data)
+        judgement = []
+        if tested:
+            fitted = replace(fitted, heading="The best model, refitted to the training rows")
+            judgement = of_evaluation(tested, threshold, Gallery(HELD_OUT))[:1]  # one slider a page
+        parts = [*of_comparison(compared, threshold), fitted, *judgement, *others]
     return Report(_COMPARISON, render(_COMPARISON, compared.formula, parts))
 
 
