@@ -47,6 +47,7 @@ def row(found, column):
         ("ols", "bad ~ log(income) | region", {}),
         ("ols", "bad ~ log(income) + offset(years)", {"by": "region"}),
         ("mixed", "years ~ bad + log(income) + (1 | region)", {}),
+        ("quantile", "noise ~ log(income)", {"tau": [0.2, 0.5, 0.8]}),
         ("gam", "bad ~ s(income)", {}),
         ("multinomial", "region ~ log(income)", {}),
     ],

@@ -212,3 +212,15 @@ def test_bands_are_listed_by_size_and_keep_their_effects_and_rows():
     expected = lettered.rating_table().filter(pl.col("level").is_in(list(bands))).sort("level")
     assert_allclose(lines.select("effect", "rows"), expected.select("effect", "rows"), atol=1e-12)
     assert_allclose(fit.reasons(banded)["effect_1"], lettered.reasons(plain)["effect_1"])
+
+
+@pytest.mark.parametrize("n_below", [0, 40])
+def test_a_column_that_seldom_varies_is_measured_from_its_usual_value(n_below, tmp_path):
+    rare = np.full(600, 2.0)
+    rare[:6], rare[6 : 6 + n_below] = 9.0, 0.0
+    data = rows().with_columns(rare=rare)
+    bh.save(bh.ols("y ~ rare", data), tmp_path / "model.json")
+    fit = bh.load(tmp_path / "model.json")
+    assert fit.rating_table().filter(term="rare", effect=0)["value"].to_list() == [2]
+    found = fit.reasons({"rare": [2, 9]}, direction="up" if fit.coef[1] > 0 else "down")
+    assert found["effect_1"].to_list() == [None, pytest.approx(7 * fit.coef[1])]

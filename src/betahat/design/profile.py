@@ -24,6 +24,7 @@ class Tally(NamedTuple):
     edges: tuple[float, ...] = ()  # between the bins, each of which includes its upper edge
     exposures: tuple[float, ...] | None = None  # NaN where too few rows would be summed
     n_missing: float = 0.0  # dropped or filled in, and in none of the `counts`
+    median: float | None = None  # of an input, rounded; too few or too alike values have no edges
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Profile:
             sound = len(own.counts) == len(own.exposures or own.counts) == size
             sound &= all(0 <= count < np.inf for count in (*own.counts, own.n_missing))
             sound &= bool(np.isfinite(own.edges).all() and (np.diff(own.edges) > 0).all())
+            sound &= math.isfinite(own.median or 0.0)
             require(sound, "its profile of the training rows is malformed")
 
 
@@ -94,6 +96,17 @@ def rounded_deciles(values: Floats, counts: Floats) -> tuple[float, ...]:
             kept.append(edge)
             last = total
     return tuple(kept)
+
+
+def rounded_median(values: Floats, counts: Floats) -> float | None:
+    """Return a round number near the median of the values that are present, if any are."""
+    present = np.isfinite(values)
+    if not (total := counts[present].sum()):
+        return None
+    leeway = min(max(_LEEWAY, _LEAST_LEEWAY / total), 0.5)
+    shares = [0.5 - leeway, 0.5 + leeway]
+    ends = np.quantile(values[present], shares, weights=counts[present], method="inverted_cdf")
+    return _roundest(*ends.tolist())
 
 
 def _roundest(low: float, high: float) -> float:

@@ -9,7 +9,14 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Census, Encoding, Scorer
 from betahat.design.expressions import evaluate, unfilled
-from betahat.design.profile import Profile, Tally, bins_of, rounded_deciles, without_small_sums
+from betahat.design.profile import (
+    Profile,
+    Tally,
+    bins_of,
+    rounded_deciles,
+    rounded_median,
+    without_small_sums,
+)
 from betahat.design.reader import reader_of
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
@@ -72,7 +79,8 @@ def profile_of(
         if field.kind in ("number", "date") and field.width is None and not is_label:
             values = np.asarray(raw[name], np.float64)
             n_kept = round(scale * counts[np.isnan(values)].sum())
-            numbers[name] = binned(values)._replace(n_missing=dropped(name) + n_kept)
+            median = rounded_median(values, counts)
+            numbers[name] = binned(values)._replace(n_missing=dropped(name) + n_kept, median=median)
     groups = {
         name: tally(key.codes(rows.columns[name]), len(key), False)._replace(
             n_missing=dropped(name)
@@ -97,7 +105,7 @@ def scores_of(
 ) -> dict[str, Floats]:
     """Score rows without any offset, which is watched as an input; NaN where there is no score.
 
-    Of two classes only the positive one is given.
+    Of two classes only the positive one is given, and of several quantiles the first.
     """
     compute = scorer.compute
 
@@ -113,7 +121,7 @@ def scores_of(
     with np.errstate(all="ignore"):
         pieces += [scorer.score(batch[at : at + step])[0] for at in range(0, len(batch), step)]
     scores = np.hstack(pieces)
-    if len(scores) <= 2:
+    if len(design.classes) <= 2:
         return {"(score)": scores[positive_row]}
     labels = map(label_text, design.classes)
     return {f"(score of {label})": row for label, row in zip(labels, scores, strict=True)}

@@ -121,9 +121,13 @@ def _of_column(design: Encoding, name: str, tally: Tally | None, at: Floats | No
     """Show a column at the top of each band of rows, and also at its least value."""
     low, high = design.ranges[name]
     write: Any = date_text if design.fields[name].kind == "date" else "{:.15g}".format
+    usual = tally.median if tally else None
     if at is not None or not (tally and tally.edges):
         points = _spread(low, high) if at is None else at
         baseline = len(points) // 2 if at is None else 0
+        if at is None and usual is not None:
+            points = np.union1d(points, usual)
+            baseline = int(points.searchsorted(usual))
         labels = list(map(write, points.tolist()))
         return RatingFactor(name, None, points, labels, baseline, *_amounts(None, len(points)))
     amounts = _amounts(tally, len(tally.counts))
@@ -131,6 +135,9 @@ def _of_column(design: Encoding, name: str, tally: Tally | None, at: Floats | No
     points, amounts = tops[amounts[0] > 0], amounts[:, amounts[0] > 0]
     median = int(np.searchsorted(amounts[0].cumsum(), _NEARLY_HALF * amounts[0].sum()))
     labels = [f"up to {write(top)}" for top in points.tolist()]
+    if usual is not None and median == len(points) - 1 and tally.edges[-1] < usual < points[-1]:
+        # Most rows have one value, and those above it were too few for a band.
+        points[-1], labels[-1] = usual, f"over {write(tally.edges[-1])}"
     if low < points[0]:
         least = _rounded_towards(low, points[0])
         points, amounts = np.append(least, points), np.insert(amounts, 0, np.nan, axis=1)
