@@ -49,7 +49,7 @@ def said(call, *arguments):
 def test_an_explicit_unseen_is_obeyed(model, formula, options, tmp_path):
     bh.save(getattr(bh, model)(formula, loans(), **options), tmp_path / "m.json")
     fit = bh.load(tmp_path / "m.json")
-    new = {"y": [0, 1, 2], "e": 0.5, "job": "job 1", "term": ["long", "seldom", "new"]}
+    new = {"y": [0, 1, 2], "e": 0.5, "job": "job 1", "term": ["long", "short", "new"]}
     usual = fit.predict(new)
     assert np.isfinite(usual).all()
     assert_allclose(fit.predict(new, unseen="missing"), [*usual[:2], np.nan])
@@ -76,11 +76,27 @@ def test_healthy_rows_are_quiet_and_ruined_ones_are_not():
     assert gaps.startswith("Filled in 'x' with its median in 1,")
     (labels,) = said(fit.predict, new.with_columns(pl.col("term").str.to_uppercase()))
     assert labels == (
-        "'term' has unseen levels in 3,000 of 3,000 rows: 'LONG', 'SELDOM', 'SHORT'. They were "
-        "scored as '(other)', with the rare levels."
+        "'term' has rare or unseen levels in 3,000 of 3,000 rows: 'LONG', 'SELDOM', 'SHORT'. They "
+        "were scored as '(other)', with the rare levels."
     )
     (tail,) = said(fit.predict, new.with_columns(pl.col("job") + "!"))
     assert "'job 1!'" in tail and "and more" in tail
+    # One common new label stands out, though all the rare ones together are not too many.
+    (one,) = said(fit.predict, new.with_columns(pl.col("job").replace("job 5", "new job")))
+    assert "'new job'" in one
+
+
+def test_a_saved_model_holds_no_trace_of_a_pooled_label(tmp_path):
+    saved = []
+    for label in ("t 1", "t 2"):
+        fit = bh.ols(
+            "y ~ term", loans().with_columns(pl.col("term").replace("seldom", label)), lump=30
+        )
+        bh.save(fit, tmp_path / "m.json")
+        saved.append((tmp_path / "m.json").read_text().splitlines())
+    assert saved[0] == saved[1]
+    with pytest.raises(UnseenLevelError, match="pooled count as unseen"):
+        fit.predict({"term": ["t 2"]}, unseen="error")
 
 
 @pytest.mark.parametrize("offset", ["log(e)", "log(e / 12)", "log(e) - log(12)", "noise + log(e)"])

@@ -104,9 +104,11 @@ def test_names_notes_and_warnings():
     assert "Pooled 3 levels with fewer than 15 rows" in summary
     with pytest.warns(BetahatWarning) as warned:
         fit.predict(new)
-    said, n_new = " ".join(str(w.message) for w in warned), (new["g"] == "never seen").sum()
+    said = " ".join(str(w.message) for w in warned)
+    n_new = new["g"].isin(["d", "e", "f", "never seen"]).sum()
     assert "Filled in 'v' with its median in 5 of 60 rows, against 0.0% in training." in said
-    assert f"in {n_new} of 60 rows: 'never seen'. They were scored as '(other)'" in said
+    assert f"rare or unseen levels in {n_new} of 60 rows" in said
+    assert "'never seen'. They were scored as '(other)'" in said
     with pytest.warns(BetahatWarning, match="pass impute=True"):
         plain = bh.ols("y ~ x + g", train)
     with pytest.raises(UnseenLevelError, match="lump="):

@@ -1,6 +1,7 @@
 """Find the labels of new rows that a fit never saw, and say what becomes of them."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,13 +14,13 @@ from betahat.base.levels import label_text
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import as_labels, evaluate
 from betahat.design.missing.complete_cases import either
-from betahat.design.variables import Variable
+from betahat.design.variables import RareLabels, Variable
 from betahat.sources.batch import Batch, Column, is_missing
 
 # None refuses a new level, unless `impute`, `lump` or a penalty has given it a prediction.
 Unseen: TypeAlias = Literal["error", "missing"] | None
 
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_COUNTED = 5, 1000  # labels of one factor
 # Gaps and new labels are warned of when so many would be this unlikely at twice the training odds.
 _UNLIKELY = 0.01
 
@@ -30,10 +31,13 @@ def require_unseen(unseen: object) -> None:
         require_choice("unseen", unseen, ("error", "missing"))
 
 
-def is_unusual(count: int, n_rows: int, training_share: float) -> bool:
-    """Whether `count` of some new rows are clearly more than their share in training."""
+def is_unusual(count: int, n_rows: int, training_share: float, n_tries: float = 1) -> bool:
+    """Whether `count` of some new rows are clearly more than their share in training.
+
+    A count that is the largest of `n_tries` must be that much less likely.
+    """
     doubled = min(2 * training_share / (1 + training_share), 1.0)
-    return count > 0 and (count > n_rows or bdtrc(count - 1, n_rows, doubled) < _UNLIKELY)
+    return count > 0 and (count > n_rows or n_tries * bdtrc(count - 1, n_rows, doubled) < _UNLIKELY)
 
 
 def stands_in(design: Encoding) -> bool:
@@ -76,11 +80,23 @@ def known_levels(
 
 class _Tally(NamedTuple):
     n_rows: int
-    labels: tuple[str, ...]  # the first few in alphabetical order, and one more if there is one
+    labels: dict[str, int]  # the rows of the commonest, in that order
+
+    @classmethod
+    def of(cls, n_rows: int, labels: Mapping[str, int]) -> "_Tally":
+        ranked = sorted(labels.items(), key=lambda pair: (-pair[1], pair[0]))
+        return cls(n_rows, dict(ranked[:_MOST_COUNTED]))
 
     def named(self) -> str:
         more = " and more" if len(self.labels) > _MOST_NAMED else ""
-        return listing(self.labels[:_MOST_NAMED]) + more
+        return listing(sorted(list(self.labels)[:_MOST_NAMED])) + more
+
+    def is_foretold(self, n_scored: int, rare: RareLabels | None) -> bool:
+        """Whether these labels, together and each alone, are as rare as those that were pooled."""
+        if rare is None or is_unusual(self.n_rows, n_scored, rare.share):
+            return False
+        n_tries = rare.share / rare.largest_share
+        return not is_unusual(max(self.labels.values()), n_scored, rare.largest_share, n_tries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,20 +112,21 @@ class NewLabels:
         tallies = {}
         for name, column, rows, variable in _find(design, batch) if len(batch) else ():
             new = as_labels(column[rows])
-            labels = [new.labels[code] for code in np.unique(new.codes).tolist()]
+            codes, counts = np.unique(new.codes, return_counts=True)
+            commonest = np.argsort(-counts, kind="stable")[:_MOST_COUNTED]
+            labels = [new.labels[code] for code in codes[commonest].tolist()]
             if variable or design.keys[name].dated:
                 labels = list(map((variable or design.keys[name].variable).as_written, labels))
-            texts = sorted(map(label_text, labels))[: _MOST_NAMED + 1]
-            tallies[name] = _Tally(len(new.codes), tuple(texts))
+            pairs = zip(map(label_text, labels), counts[commonest].tolist(), strict=True)
+            tallies[name] = _Tally.of(len(new.codes), dict(pairs))
         return cls(len(batch), tallies)
 
     def merge(self, other: "NewLabels") -> "NewLabels":
         """Count other rows too."""
         tallies = dict(self.tallies)
         for name, own in other.tallies.items():
-            n_rows, labels = tallies.get(name, (0, ()))
-            first = sorted({*labels, *own.labels})[: _MOST_NAMED + 1]
-            tallies[name] = _Tally(n_rows + own.n_rows, tuple(first))
+            n_rows, labels = tallies.get(name, _Tally(0, {}))
+            tallies[name] = _Tally.of(n_rows + own.n_rows, Counter(labels) + Counter(own.labels))
         return NewLabels(self.n_rows + other.n_rows, tallies)
 
     @property
@@ -122,15 +139,15 @@ class NewLabels:
         return [f"New in {name!r}: {own.named()}." for name, own in self.tallies.items()]
 
     def notes(self, design: Encoding) -> list[str]:
-        """Say how they were scored, but for the few that a long tail of rare labels foretold."""
+        """Say how they were scored, unless they are as few as the training rows' rare labels."""
         variables = {variable.expr.text: variable for variable in design.variables}
         notes = []
         for name, own in self.tallies.items():
             variable = variables.get(name)
-            expected = variable.rare.new_share if variable and variable.rare else 0.0
-            if is_unusual(own.n_rows, self.n_rows, expected):
+            if not own.is_foretold(self.n_rows, variable.rare if variable else None):
+                kind = "rare or unseen" if variable and variable.has_rare_labels else "unseen"
                 notes.append(
-                    f"{name!r} has unseen levels in {own.n_rows:,} of {counted(self.n_rows, 'row')}"
+                    f"{name!r} has {kind} levels in {own.n_rows:,} of {counted(self.n_rows, 'row')}"
                     f": {own.named()}. {_fate(design, name, variable)}"
                 )
         return notes

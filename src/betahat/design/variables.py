@@ -1,7 +1,6 @@
 """One variable of a formula, frozen: what to compute, and the levels it may take."""
 
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -21,8 +20,8 @@ from betahat.base.levels import (
     date_text,
     label_text,
     loose_text,
-    spelling_key,
 )
+from betahat.base.soundness import require
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
 from betahat.sources.batch import Batch, Column, Labels, is_missing
@@ -33,23 +32,20 @@ _MOST_DAYS = 1e7
 
 @dataclass(frozen=True, eq=False)
 class RareLabels:
-    """What tells the labels that `lump` pooled from new ones, without keeping their text."""
+    """How common the labels that `lump` pooled were. Even a checksum would give them away."""
 
-    checksums: Ints
-    new_share: float  # of rows whose label came once: Good and Turing's chance of a new one
+    share: float  # of the training rows
+    largest_share: float  # that any one of them could have had
+
+    def __post_init__(self) -> None:
+        require(0 < self.largest_share <= self.share <= 1, "its share of rare labels is impossible")
 
     @classmethod
     def of(cls, totals: Mapping[Label, float], least: int) -> "RareLabels | None":
-        """Remember the labels with fewer than `least` rows, if there are any."""
-        if not (rare := [label for label, total in totals.items() if total < least]):
-            return None
-        once = sum(totals[label] for label in rare if totals[label] <= 1)
-        return cls(np.unique(_checksums(rare)), once / sum(totals.values()))
-
-
-def _checksums(labels: Sequence[Label]) -> Ints:
-    texts = (spelling_key(loose_text(label, numeric=True)) for label in labels)
-    return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)
+        """Measure the labels with fewer than `least` rows, if there are any."""
+        pooled = sum(n for label, n in totals.items() if n < least and label != MISSING_LEVEL)
+        whole = sum(totals.values())
+        return cls(min(pooled / whole, 1.0), min(least, pooled, whole) / whole) if pooled else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +153,8 @@ class Variable:
         alone, levels = as_labels(column[index : index + 1]), self.levels or ()
         label = self.as_written(alone.labels[alone.codes[0]])
         way_out = "A model fitted with lump= or impute=True scores them, unless told otherwise."
+        if self.has_rare_labels:
+            way_out = "Labels that lump= pooled count as unseen; leave unseen= out to score them."
         return UnseenLevelError(
             f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
             f"{suggestion(label_text(label), map(label_text, levels))} The model knows "
@@ -164,8 +162,13 @@ class Variable:
             f"leave such rows out. {way_out}"
         )
 
+    @property
+    def has_rare_labels(self) -> bool:
+        """Whether some labels of the training rows have no level of their own."""
+        return bool(self.n_pooled or self.rare)
+
     def is_unseen(self, column: Column) -> Bools:
-        """Mark the labels that no training row had. A gap is not one, even if it was filled."""
+        """Mark the labels with no level of their own. A gap is not one, even if it was filled."""
         rows: Bools = self.own_codes(column) < 0
         if self.fallback is None or not rows.any():
             return rows
@@ -173,8 +176,6 @@ class Variable:
         codes, places = np.unique(coded.codes, return_inverse=True)
         labels = [MISSING_LEVEL if k < 0 else coded.labels[k] for k in codes.tolist()]
         is_new = np.array([label != MISSING_LEVEL for label in labels])
-        if self.rare:
-            is_new &= ~np.isin(_checksums(list(map(self.as_written, labels))), self.rare.checksums)
         rows[rows] = is_new[places]
         return rows
 
