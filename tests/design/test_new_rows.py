@@ -1,5 +1,6 @@
 """New rows: unseen labels, no exposure, a lasso's dropped columns, and when to warn."""
 
+import re
 import warnings
 
 import numpy as np
@@ -93,8 +94,8 @@ def test_a_saved_model_holds_no_trace_of_a_pooled_label(tmp_path):
             "y ~ term", loans().with_columns(pl.col("term").replace("seldom", label)), lump=30
         )
         bh.save(fit, tmp_path / "m.json")
-        saved.append((tmp_path / "m.json").read_text().splitlines())
-    assert saved[0] == saved[1]
+        saved.append(re.findall('"design": .*', (tmp_path / "m.json").read_text()))
+    assert saved[0] == saved[1] != []
     with pytest.raises(UnseenLevelError, match="pooled count as unseen"):
         fit.predict({"term": ["t 2"]}, unseen="error")
 

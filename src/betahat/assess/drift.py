@@ -312,7 +312,7 @@ def _levels(design: Encoding, variable: Variable, rows: Batch, is_blank: Bools) 
     """Code a factor, telling apart the rows that `impute` would put in its commonest level."""
     column = evaluate(variable.expr, rows, design.state)
     codes = variable.codes(column)
-    if not variable.n_pooled:
+    if not variable.has_rare_labels:
         codes[variable.is_unseen(column)] = _UNSEEN
     # Any gaps in training were counted in the level that these go to, which may be (other).
     n_filled = design.filling.n_filled if design.filling else {}
