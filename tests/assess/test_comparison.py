@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from support import mixed, quietly
 
 import betahat as bh
-from betahat.models.knn.search import NeighborIndex
+from betahat.linalg.neighbors import NeighborIndex
 
 
 @pytest.fixture(scope="module")

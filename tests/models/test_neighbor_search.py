@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import betahat as bh
 from betahat import BetahatError
-from betahat.models.knn.search import build_index
+from betahat.linalg.neighbors import build_index
 
 N, QUERIES = 3000, 40
 METHODS = pytest.mark.parametrize("method", ["tree", "scan"])

@@ -14,7 +14,7 @@ from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.block import indicator_matrix
 from betahat.design.features import Features
-from betahat.models.knn.search import NeighborIndex, NeighborLists, build_index
+from betahat.linalg.neighbors import NeighborIndex, NeighborLists, build_index
 from betahat.results.model import ClassModel, Model
 from betahat.results.parts import Part
 

@@ -16,7 +16,7 @@ import numpy as np
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import DataError, counted
-from betahat.models.knn.shortlists import (
+from betahat.linalg.shortlists import (
     MISMATCH,
     BruteForce,
     KdTree,
