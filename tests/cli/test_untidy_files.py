@@ -32,7 +32,8 @@ def test_every_applicant_is_scored(shell):
     assert json.loads(compared.out)["threshold"] < 0.3
 
     predicted = shell("predict model.json new.csv -o scores.csv")
-    assert (predicted.status, "debt: 7" in " ".join(predicted.err.split())) == (0, True)
+    assert predicted.status == 0
+    assert "'debt' with its median in 7 of 400 rows" in " ".join(predicted.err.split())
     scores = pl.read_csv("scores.csv")
     assert scores["prob_bad"].is_between(0, 1).sum() == 400
 

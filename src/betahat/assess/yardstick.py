@@ -15,7 +15,6 @@ from betahat.families.families import Gaussian
 from betahat.families.family import Family
 from betahat.families.links import IDENTITY, LOG
 from betahat.metrics.arithmetic import ratio
-from betahat.results.back_transform import InOriginalUnits
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
 
@@ -58,7 +57,7 @@ def family_of(model: Model) -> Family | None:
     """Return the family of a model of one mean. One of numbers that has none is taken as normal."""
     if has_coefficients(model) and model.has("family"):
         return model.family
-    if model.tau or has_classes(model) or isinstance(model, InOriginalUnits):
+    if model.tau or has_classes(model) or model.is_back_transformed:
         return None
     return Gaussian(IDENTITY)
 

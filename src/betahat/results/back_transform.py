@@ -30,6 +30,8 @@ _SCALES = get_args(Scale)
 class InOriginalUnits(Model):
     """A model of a transformed column, seen as a model of the mean of the column itself."""
 
+    is_back_transformed = True
+
     transformed: Model
     inverse: InverseTransform
 

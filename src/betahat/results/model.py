@@ -42,6 +42,7 @@ class Model:
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again."""
 
     holds_rows: ClassVar[bool] = False
+    is_back_transformed: ClassVar[bool] = False  # so its errors are not those that were fitted
     offers: ClassVar[tuple[Part, ...]] = ()  # the parts that are methods of its class
 
     name: str  # of the function that fits it
