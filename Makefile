@@ -10,7 +10,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow"
 
-# Adds the tests marked slow: Spark, the browser and long simulations.
+# Adds the tests marked slow: Spark, the browser, PostgreSQL and long simulations.
 test-all: test
 	$(BIN)/pytest -q -n auto --dist loadfile -m slow
 
