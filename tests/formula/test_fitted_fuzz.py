@@ -101,9 +101,9 @@ def random_model(seed):
     return f"{response} ~ {terms}{effects}", options
 
 
-def scores(fit, rows):
+def scores(fit, rows, unseen):
     predict = getattr(fit, "predict_proba", fit.predict)
-    return predict(rows, unseen="missing")
+    return predict(rows, unseen=unseen)
 
 
 def check_model(formula, options, path):
@@ -112,15 +112,16 @@ def check_model(formula, options, path):
     except bh.BetahatError:
         return False
     assert fit.formula in str(fit)
+    unseen = None if "lump" in options else "missing"  # which would blank the pooled rows
     if fit.model == "ols":
-        residuals = fit.residuals(ROWS, unseen="missing")
+        residuals = fit.residuals(ROWS, unseen=unseen)
         assert np.nansum(residuals**2) >= fit.deviance * (1 - 1e-6) - 1e-9
-    predicted = scores(fit, ROWS)
+    predicted = scores(fit, ROWS, unseen)
     assert np.count_nonzero(~np.isnan(predicted.reshape(N, -1)[:, 0])) >= fit.nobs
     path.unlink(missing_ok=True)
     bh.save(fit, path)
     # What was learned is replayed, so a row's prediction does not depend on its company.
-    again = scores(bh.load(path), {name: column[4:8] for name, column in ROWS.items()})
+    again = scores(bh.load(path), {name: column[4:8] for name, column in ROWS.items()}, unseen)
     np.testing.assert_allclose(again, predicted[4:8], rtol=1e-6, atol=1e-6)
     return True
 
