@@ -87,6 +87,10 @@ def estimates(run):
         }.get(name, ())
         if name in ("within_r_squared", "n_singletons", "n_separated", "n_absorbed"):
             depends = ("absorption", "copies")
+        if name.startswith(("first_stage_", "endogeneity_", "overidentification_")):
+            # Tests under the fit's errors. A design's correction is to degrees of freedom alone.
+            is_of_design = run.draw.errors == "survey" or run.draw.weights == "sampling_weights"
+            depends = () if is_of_design and not name.endswith("p_value") else ("correction",)
         # A restricted likelihood integrates over the coefficients, in whatever units they have.
         is_restricted = fit.model == "mixed" and fit._model.reml.method == "REML"
         if name == "reml" or (is_restricted and name in ("log_likelihood", "aic", "bic")):

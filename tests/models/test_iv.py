@@ -89,6 +89,19 @@ def test_diagnostics_are_the_regressions_that_define_them(errors, effects):
     assert_allclose(fit.glance()["endogeneity_p_value"], control.test("v_x", "v_x2").p_value, 1e-6)
 
 
+def test_absorbed_effects_cost_a_design_of_clusters_no_degrees_of_freedom():
+    design = {"sampling_weights": "p", "cluster": "firm"}
+    absorbed, indicators = (
+        bh.iv(f"y ~ w {sign} g | x ~ z1 + z2", made(), **design).glance().row(0, named=True)
+        for sign in "|+"
+    )
+    statistic = indicators["overidentification_statistic"]
+    assert_allclose(absorbed["overidentification_statistic"], statistic, rtol=1e-9)
+    # Of 40 clusters, the intercept, w and two instruments take four, and the indicators five more.
+    assert_allclose(absorbed["overidentification_p_value"], stats.f.sf(statistic, 1, 36), 1e-9)
+    assert_allclose(indicators["overidentification_p_value"], stats.f.sf(statistic, 1, 31), 1e-9)
+
+
 def test_conditional_f_sees_instruments_that_move_two_columns_alike():
     data = made().with_columns(x2=pl.col("z1") + pl.col("z2") / 2 + pl.col("p"))
     with pytest.warns(bh.BetahatWarning, match="weak.*conditional F"):
