@@ -30,6 +30,7 @@ class Grid:
 
     columns: Mapping[str, Any]
     caption: str = ""
+    most_rows: int = MOST_ROWS  # the rest are only counted
 
     @classmethod
     def of(cls, frame: "pl.DataFrame", caption: str = "") -> "Grid":
@@ -159,7 +160,7 @@ def _column(heading: str, values: Sequence[Any]) -> list[str]:
     return [printable(heading), *texts]
 
 
-def cells_of(grid: Grid, most_rows: int = MOST_ROWS) -> tuple[list[list[str]], list[bool], str]:
+def cells_of(grid: Grid, most_rows: int) -> tuple[list[list[str]], list[bool], str]:
     """Format a grid: each column as text, whether each is left-aligned, and a note of rows cut."""
     columns = {heading: list(values) for heading, values in grid.columns.items()}
     hidden = max(map(len, columns.values()), default=0) - most_rows
@@ -178,7 +179,7 @@ def _width(text: str) -> int:
 
 
 def _grid_lines(grid: Grid) -> Iterator[str]:
-    texts, is_text, cut_note = cells_of(grid)
+    texts, is_text, cut_note = cells_of(grid, grid.most_rows)
     widths = [max(map(_width, column)) for column in texts]
     if grid.caption:
         yield printable(grid.caption)
@@ -197,7 +198,7 @@ def _fact_lines(facts: Sequence[tuple[str, str]]) -> list[str]:
 
 def _grid_html(grid: Grid) -> str:
     """Write a grid as an HTML table, with all text escaped."""
-    texts, is_text, cut_note = cells_of(grid)
+    texts, is_text, cut_note = cells_of(grid, grid.most_rows)
     classes = [' class="text"' if left else "" for left in is_text]
     rows = []
     for index, row in enumerate(zip(*texts, strict=True)):

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
-from betahat.base.display import frame
+from betahat.base.display import Summary, frame
 from betahat.base.errors import DataError, LimitError
 from betahat.base.keywords import checks_keywords
 from betahat.design import Rows
@@ -49,6 +49,7 @@ def vif(fit: Fit, data: object = None) -> "pl.DataFrame":
     polars.DataFrame
         `term`, `df`, `vif`, and `se_factor`, which is ``vif ** (1 / (2 * df))`` and can be compared
         across terms of any width. A term with an aliased column has inf, and a separated one NaN.
+        It prints in full, under a heading that names the model.
 
     Examples
     --------
@@ -56,6 +57,8 @@ def vif(fit: Fit, data: object = None) -> "pl.DataFrame":
     >>> bh.vif(bh.ols("mpg ~ weight + year", "example:auto"))["vif"].round(2).to_list()
     [1.11, 1.11]
     """
+    from betahat.base.headed_frame import headed
+
     fitted = model_of(fit, "vif")
     if data is None:
         way_out = "Pass the rows it was fitted on too: vif(fit, data)."
@@ -72,7 +75,24 @@ def vif(fit: Fit, data: object = None) -> "pl.DataFrame":
     inflation = log_inflation(model, columns, range(model.design.intercept))
     with np.errstate(over="ignore"):
         factors = {"vif": np.exp(inflation), "se_factor": np.exp(inflation / (2 * df))}
-    return frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+    table = frame({"term": np.array([item.name for item in terms], str), "df": df, **factors})
+    return headed(table, _heading(fitted, is_borrowed=model is not fitted, df=df))
+
+
+def _heading(fitted: Model, is_borrowed: bool, df: Ints) -> Summary:
+    kinds = {
+        "generalised for terms of several columns (df)": (df > 1).any(),
+        "as ols would have them": is_borrowed,
+        "after the fixed effects": fitted.design.absorbed,
+        "uncentred, as there is no intercept": not (
+            fitted.design.intercept or fitted.design.absorbed
+        ),
+    }
+    facts = [("Model", f"{fitted.formula} ({fitted.name})")]
+    if kind := "; ".join(text for text, holds in kinds.items() if holds):
+        facts.append(("Type", kind))
+    meaning = "how many times wider the other terms make this one's standard errors"
+    return Summary("Variance inflation factors", facts, closing=[("se_factor", meaning)])
 
 
 def _least_squares_design(fitted: Model, rows: Rows) -> LinearModel:

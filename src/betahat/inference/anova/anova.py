@@ -18,6 +18,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Term
 from betahat.formula import span_of
+from betahat.inference.anova.headings import models_heading, terms_heading
 from betahat.inference.anova.random_terms import likelihood_table, unmatched_random_terms
 from betahat.inference.anova.smooth_terms import deviance_table
 from betahat.inference.anova.term_tests import as_chi_squared, term_table
@@ -66,7 +67,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         Satterthwaite's method add `df_denominator`, for F. Type III adds `at`, if a term is tested
         at a number's mean.
         Several mixed models have `formula`, `n_parameters`, `log_likelihood`, `aic` and `bic`
-        in place of the first two columns.
+        in place of the first two columns. It prints in full, under a heading that names the
+        models, the test and its degrees of freedom.
 
     Examples
     --------
@@ -76,6 +78,8 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     >>> round(bh.anova(line, curve)["statistic"][1], 1)
     101.6
     """
+    from betahat.base.headed_frame import headed
+
     require_choice("kind", kind, ("sequential", "I", "II", "III"))
     kind = "sequential" if kind == "I" else kind
     if not fits:
@@ -83,15 +87,18 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     ordered = sorted(map(_testable, fits), key=lambda model: model.rank)
     if len(ordered) == 1:
         columns = term_table(ordered[0], kind, data)
+        heading = terms_heading(ordered[0], kind, columns)
     elif kind == "sequential":
         is_penalized = any(model.has("reml") for model in ordered)
-        columns = (_reml_table if is_penalized else _model_table)(ordered, data)
+        models = sorted(ordered, key=lambda model: model.n_parameters) if is_penalized else ordered
+        columns = (_reml_table if is_penalized else _model_table)(models, data)
+        heading = models_heading(models, columns)
     else:
         raise BetahatError(
             f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
         )
     warn(*ordered[-1].caveats)  # since a frame has no notes
-    return frame(columns).fill_nan(None)
+    return headed(frame(columns).fill_nan(None), heading, is_numbered="term" not in columns)
 
 
 def _testable(fit: object) -> LinearModel:
@@ -110,7 +117,7 @@ def _model_table(models: Sequence[LinearModel], data: object) -> dict[str, Seque
         "df_residual": [model.df_residual for model in models],
         **({"deviance": [each.deviance for each in models]} if models[0].has("deviance") else {}),
         "df": dfs,
-        **models[-1].wald.df_column(dfs),
+        **models[-1].wald.df_column(dfs, [model.wald for model in models]),
         "statistic": [np.nan, *(statistic for statistic, _ in tests)],
         "p_value": [np.nan, *(p_value for _, p_value in tests)],
     }
@@ -120,7 +127,6 @@ def _reml_table(models: Sequence[LinearModel], data: object) -> dict[str, Sequen
     for model in models:
         model.require("anova beside random terms or smooths", "family")
     has_smooths = any(model.has("smooths") for model in models)
-    models = sorted(models, key=lambda model: model.n_parameters)
     with _opened(models, data) as table:
         for small, big in pairwise(models):
             _require_comparable(small, big)

@@ -110,11 +110,10 @@ def _columns(
         "statistic": [statistic for statistic, _ in tests],
         "p_value": [p_value for _, p_value in tests],
     }
-    for row, item in enumerate(terms):
-        if (test := model.own_test(item.columns)) and not _containing(model.design, row):
-            for name, value in zip(_TEST_COLUMNS, test, strict=True):
-                if name in columns:
-                    columns[name][row] = value
+    for row, test in own_tests(model).items():
+        for name, value in zip(_TEST_COLUMNS, test, strict=True):
+            if name in columns:
+                columns[name][row] = value
     if model.has("smooths") or not model.has("deviance"):
         del columns["deviance"]
     if means:
@@ -128,6 +127,15 @@ def _columns(
     last = {"term": "Residuals", "df": model.df_residual, "sum_sq": model.deviance}
     last |= {"statistic": np.nan, "p_value": np.nan}
     return {name: [*values, last.get(name)] for name, values in columns.items()}
+
+
+def own_tests(model: LinearModel) -> dict[int, tuple[float, int, float, float]]:
+    """Return the tests that a model puts in place of Wald's, by their rows in the table."""
+    return {
+        row: test
+        for row, item in enumerate(_unsmoothed(model.design))
+        if (test := model.own_test(item.columns)) and not _containing(model.design, row)
+    }
 
 
 def _unsmoothed(design: Encoding) -> list[Placed]:
