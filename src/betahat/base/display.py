@@ -160,7 +160,7 @@ def _column(heading: str, values: Sequence[Any]) -> list[str]:
     return [printable(heading), *texts]
 
 
-def cells_of(grid: Grid, most_rows: int) -> tuple[list[list[str]], list[bool], str]:
+def cells_of(grid: Grid, most_rows: int = MOST_ROWS) -> tuple[list[list[str]], list[bool], str]:
     """Format a grid: each column as text, whether each is left-aligned, and a note of rows cut."""
     columns = {heading: list(values) for heading, values in grid.columns.items()}
     hidden = max(map(len, columns.values()), default=0) - most_rows
