@@ -12,13 +12,35 @@ validation:
   anchors: warn
 
 theme:
-  name: readthedocs
-  navigation_depth: 3
+  name: material
+  font: false # the reader's own fonts, so that nothing is fetched
+  icon:
+    logo: material/chart-scatter-plot
+  favicon: assets/favicon.svg
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Switch to dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Switch to light mode}
 
-extra_css: [tables.css]
+extra:
+  generator: false
+  # The offline plugin fetches a script from the web, unless one here has "iframe-worker" in its address.
+  polyfills: ["assets/search.js?replaces=iframe-worker"]
+
+extra_css: [assets/manual.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
 
 plugins:
   - search
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -35,6 +57,8 @@ plugins:
               - "!^(root|negatives|positives|sums|origin|mean|spread|(squared|absolute)_error)$"
               - "!^(repeat_results|as_evaluation|reserved|row_facts|mixture)$"
             heading_level: 3
+            separate_signature: true
+            line_length: 1000 # signatures wrap to the page's width
             show_if_no_docstring: true
             show_bases: false
             show_root_full_path: false
@@ -44,7 +68,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Home: index.md
   - Learn: [tutorial.md, gallery.md, coming-from.md]
   - Data: [formulas.md, files.md, scale.md, defaults.md]
   - Models: [regression.md, quantile.md, glm.md, instruments.md, mixed.md, gam.md, classification.md, penalized.md, by-group.md, surveys.md]

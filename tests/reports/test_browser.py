@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -13,16 +12,6 @@ from matplotlib.image import imread
 
 import betahat as bh
 
-playwright = pytest.importorskip("playwright.sync_api")
-
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 SWEEP = """slider => {
   const stops = [];
   for (let place = 0; place <= slider.max; place++) {
@@ -46,22 +35,6 @@ SIDEWAYS = """async () => {
     fades: getComputedStyle(box).maskImage != "none",
   }));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    root = hasattr(os, "geteuid") and os.geteuid() == 0
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(
-            executable_path=chromium,
-            args=FLAGS,
-            ignore_default_args=["--hide-scrollbars"],  # which take room from a table
-            chromium_sandbox=not root,
-        )
-        yield launched
-        launched.close()
 
 
 @pytest.fixture
