@@ -146,6 +146,15 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
 
     It uses the fit's own covariance, and accepts what `fit.test` would.
 
+    Parameters
+    ----------
+    fit : Fit
+        A fit with standard errors.
+    a, b : str
+        The names of two coefficients, as `fit.tidy()` gives them.
+    level : float
+        The confidence level, between 0 and 1.
+
     Examples
     --------
     >>> import betahat as bh

@@ -62,7 +62,16 @@ def roc_test(
 ) -> RocTest:
     """Test whether two scores for the same rows have the same AUC, two-sided, after DeLong.
 
-    The arguments are as in `roc`. A row that lacks either score is dropped from both.
+    A row that lacks either score is dropped from both.
+
+    Parameters
+    ----------
+    truth : vector of labels
+        Each row's true class.
+    first, second : vector, or matrix with a column for each class
+        The two scores, each higher for the positive class.
+    positive, classes, counts, weights
+        As in `roc`.
     """
     rows = read_inputs(counts, weights, truth=truth, first=first, second=second)
     events, names = mark_positive(rows.varied_truth(), positive)
@@ -148,7 +157,14 @@ def auc_by_class(
 ) -> ClassAucs:
     """Measure each class's AUC against the rest, from a matrix with a column for each class.
 
-    The arguments are as in `roc`.
+    Parameters
+    ----------
+    truth : vector of labels
+        Each row's true class.
+    score : matrix with a column for each class
+        Higher where that class is more likely.
+    classes, counts, weights
+        As in `roc`.
     """
     rows = read_inputs(counts, weights, truth=truth, score=score)
     rows.varied_truth()

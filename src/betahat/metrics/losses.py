@@ -117,10 +117,19 @@ def brier_score(
     counts: object = None,
     weights: object = None,
 ) -> float:
-    """Return the mean squared error of probabilities. The arguments are as in `log_loss`.
+    """Return the mean squared error of probabilities.
 
     For two classes it is that of one class's probability, from 0 to 1. For more it is summed over
     the classes, from 0 to 2.
+
+    Parameters
+    ----------
+    truth : vector of labels
+        Each row's true class.
+    probability : vector for the positive class, or matrix with a column for each class
+        The predicted probabilities.
+    positive, classes, counts, weights
+        As in `roc`.
     """
     rows = read_inputs(counts, weights, truth=truth, probability=probability)
     return _losses(rows, positive, classes).brier_score
@@ -201,6 +210,13 @@ def regression_metrics(
     truth: object, predicted: object, *, counts: object = None, weights: object = None
 ) -> RegressionMetrics:
     """Measure predicted numbers: `.mse`, `.rmse`, `.mae` and `.r_squared`.
+
+    Parameters
+    ----------
+    truth, predicted : vector of numbers
+        Each row's response, and its prediction.
+    counts, weights
+        As in `roc`.
 
     Examples
     --------

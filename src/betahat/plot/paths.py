@@ -29,6 +29,13 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
     """Draw each slope of a penalised fit, per standard deviation of its column, along the penalty.
 
     The eight that are largest at the fit's own penalty are named, and up to 200 are drawn.
+
+    Parameters
+    ----------
+    fit : Fit
+        From `ridge`, `lasso` or `elastic_net`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     model = penalized_model_of(fit, "plot.path")
     penalties, places = model.profiles.penalties, model.profiles.places
@@ -62,7 +69,15 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
-    """Draw a penalised fit's cross-validated error at each penalty, and mark the one chosen."""
+    """Draw a penalised fit's cross-validated error at each penalty, and mark the one chosen.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit that was tuned by cross-validation.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     model = penalized_model_of(fit, "plot.tuning")
     curve = model.tuning_columns()
     penalties, n_nonzero = curve["penalty"], curve["n_nonzero"]

@@ -116,8 +116,21 @@ def observed(
 ) -> Figure:
     """Draw any regression's responses against its predictions, on training or other rows.
 
-    After a fit to log(y) and the like, ``scale="original"`` draws y itself. Rare counts and
-    rates, whose predictions would be lost under a cloud, are drawn as means of bins of rows.
+    Rare counts and rates, whose predictions would be lost under a cloud, are drawn as means of bins
+    of rows.
+
+    Parameters
+    ----------
+    fit : Fit
+        Any regression.
+    data : frame, dict, path or source
+        Rows with their responses.
+    scale : {"response", "original"}
+        After a fit to log(y) and the like, "original" draws y itself.
+    unseen : {"error", "missing"}, optional
+        Whether to refuse or to leave out rows with a level that the model was not fitted on.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     if not isinstance(fit, Fit) or fit._model.has("classes"):
         raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")

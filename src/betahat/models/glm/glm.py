@@ -97,6 +97,15 @@ def poisson(
     For rates, add ``offset(log(exposure))`` to the formula. If the counts vary more than Poisson's
     do, which `check` looks for, the classical errors are too small.
 
+    Parameters
+    ----------
+    formula : str
+        Such as ``"claims ~ age + region"``. Fixed effects follow a bar, as in `glm`.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+    link : str, optional
+        "log" (the default), "identity", "inverse" or "sqrt".
+
     Returns
     -------
     LikelihoodFit

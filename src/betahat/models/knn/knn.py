@@ -107,7 +107,14 @@ def knn_regression(
 ) -> NeighborFit:
     """Predict the mean response of the k nearest training rows, and of any tied with the k-th.
 
-    `k` and `standardize` are as in `knn`.
+    Parameters
+    ----------
+    formula : str
+        Such as ``"mpg ~ weight + year"``. A factor counts as an indicator for each level.
+    data : frame, dict, path or source
+        The rows, which the fit keeps. Those with a missing value are dropped, with a warning.
+    k, standardize
+        As in `knn`.
 
     Returns
     -------

@@ -80,6 +80,13 @@ def lasso(
 
     This is `elastic_net` with ``mix=1``.
 
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Sales ~ ."``. A 2-D array or a SciPy sparse matrix is one term.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
+
     Returns
     -------
     PenalizedFit
@@ -103,6 +110,13 @@ def ridge(
     """Fit a linear model whose penalty, on the slopes' squares, shrinks all of them.
 
     This is `elastic_net` with ``mix=0``.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Sales ~ ."``. A 2-D array or a SciPy sparse matrix is one term.
+    data : frame, dict, path or source
+        The rows. Those with a missing value are dropped, with a warning.
 
     Returns
     -------
