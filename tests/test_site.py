@@ -108,12 +108,6 @@ def test_search_finds_code_as_it_is_typed(front_page, query):
     assert bare(first.locator("mark").first.inner_text()) == bare(query)
 
 
-def test_a_space_in_a_query_matches_a_hyphen(front_page):
-    search(front_page, "cross validation")
-    marks = front_page.locator(".md-search-result mark").all_inner_texts()
-    assert "cross-validation" in map(str.lower, marks)
-
-
 def test_search_does_not_take_an_interaction_for_an_operator(front_page):
     search(front_page, "weight:year")
     marks = " ".join(front_page.locator(".md-search-result mark").all_inner_texts()).lower()
@@ -125,6 +119,7 @@ def test_search_does_not_take_an_interaction_for_an_operator(front_page):
     [
         ("lasso", "penalized.html"),
         ("ols", "reference/functions.html#betahat.ols"),
+        ("cross validation", "choosing.html"),
         ("regression quantile", "quantile.html"),
         ("quantile regression zzzz", "quantile.html"),
     ],

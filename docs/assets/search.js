@@ -9,6 +9,8 @@
   const [SETUP, READY, QUERY, RESULT] = [0, 1, 2, 3]; // the theme's types of message
   const [BEFORE, AFTER] = [60, 160]; // characters shown around a match
   const MOST_CHARACTERS = 200; // of a query
+  const WORD_START = "(?<![a-z\\d])";
+  const ENDING = /(?<=[a-z]{4})(ions?|ing|ed|es?|s)$/i;
 
   function plain(html) {
     const template = document.createElement("template");
@@ -22,11 +24,15 @@
 
   // Match text from the start of a word, whatever its case, spacing and kind of quotation mark.
   function pattern(text) {
-    const tokens = text.match(/[\p{L}\p{N}_]+(?:\s+[\p{L}\p{N}_]+)*|\S/gu).map((token) => {
-      if (/["'“”‘’]/.test(token)) return `["'’]`;
-      return token.replace(/[\\^$.*+?()[\]{}|]/, "\\$&").replace(/\s+/g, "[ _-]");
-    });
-    const start = /^[a-z\d]/i.test(text) ? "(?<![a-z\\d])" : "";
+    // Plain words may have other endings: "cross validation" finds "Cross-validate".
+    if (/^[a-z]+([\s-]+[a-z]+)*$/i.test(text)) {
+      const stems = text.split(/[\s-]+/).map((word) => word.replace(ENDING, "[a-z]*"));
+      return new RegExp(WORD_START + stems.join("[ _-]"), "gi");
+    }
+    const tokens = text.match(/[\p{L}\p{N}_]+|\S/gu).map((token) =>
+      /["'“”‘’]/.test(token) ? `["'’]` : token.replace(/[\\^$.*+?()[\]{}|]/, "\\$&"),
+    );
+    const start = /^[a-z\d]/i.test(text) ? WORD_START : "";
     return new RegExp(start + tokens.join(" ?"), "gi");
   }
 
