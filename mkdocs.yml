@@ -69,10 +69,10 @@ plugins:
 
 nav:
   - Home: index.md
-  - Learn: [tutorial.md, gallery.md, coming-from.md]
+  - Learn: [tutorial.md, which-model.md, gallery.md, coming-from.md]
   - Data: [formulas.md, files.md, scale.md, defaults.md]
-  - Models: [regression.md, quantile.md, glm.md, instruments.md, mixed.md, gam.md, classification.md, penalized.md, by-group.md, surveys.md]
-  - Understand a fit: [inference.md, effects.md, explaining.md, checks.md]
+  - Models: [regression.md, quantile.md, glm.md, fixed-effects.md, instruments.md, mixed.md, gam.md, classification.md, penalized.md, by-group.md, surveys.md]
+  - Understand a fit: [standard-errors.md, inference.md, effects.md, explaining.md, checks.md]
   - Judge predictions: [metrics.md, choosing.md, simulation.md]
   - Share and deploy: [plots.md, tables.md, saving.md, sql.md, monitoring.md, cli.md, sklearn.md]
   - Reference:

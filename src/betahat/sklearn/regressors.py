@@ -204,7 +204,12 @@ class PoissonRegressor(_GeneralizedRegressor):
 class GammaRegressor(_GeneralizedRegressor):
     """Gamma regression of positive amounts, with a log link; see `betahat.glm`.
 
-    Its parameters and attributes are those of `PoissonRegressor`.
+    Its attributes are those of `PoissonRegressor`.
+
+    Parameters
+    ----------
+    alpha, fit_intercept, vcov
+        As in `PoissonRegressor`.
     """
 
     _power = 2.0
@@ -217,10 +222,12 @@ class GammaRegressor(_GeneralizedRegressor):
 class TweedieRegressor(_GeneralizedRegressor):
     """Regression with a variance that is a power of the mean; see `betahat.glm`.
 
-    It also has the parameters and attributes of `PoissonRegressor`.
+    Its attributes are those of `PoissonRegressor`.
 
     Parameters
     ----------
+    alpha, fit_intercept, vcov
+        As in `PoissonRegressor`.
     power : float
         0 for normal responses, or 1 or more. Between 1 and 2 suits amounts with exact zeros.
     link : {"auto", "identity", "log", "inverse", "sqrt"}
@@ -332,6 +339,11 @@ class ElasticNet(_PenalizedRegressor):
 class Lasso(_PenalizedRegressor):
     """`ElasticNet` with only the penalty on the slopes' sizes; see `betahat.lasso`.
 
+    Parameters
+    ----------
+    alpha, penalty, rule, standardize, fit_intercept, cv, random_state
+        As in `ElasticNet`.
+
     Examples
     --------
     >>> from betahat.sklearn import Lasso
@@ -343,7 +355,13 @@ class Lasso(_PenalizedRegressor):
 
 
 class Ridge(_PenalizedRegressor):
-    """`ElasticNet` with only the penalty on the slopes' squares; see `betahat.ridge`."""
+    """`ElasticNet` with only the penalty on the slopes' squares; see `betahat.ridge`.
+
+    Parameters
+    ----------
+    alpha, penalty, rule, standardize, fit_intercept, cv, random_state
+        As in `ElasticNet`.
+    """
 
     _mix = 0.0
 
