@@ -15,6 +15,7 @@ from betahat.base.workers import worker_count
 from betahat.design.block import Block
 from betahat.design.census import by_column, find_gaps, require_finite
 from betahat.design.encoding import Encoding
+from betahat.design.extrapolation import FarRows
 from betahat.design.imputation_notes import ImputationCounts
 from betahat.design.missing.complete_cases import either
 from betahat.design.reader import TrainingRanges, reader_of
@@ -93,8 +94,12 @@ class _Warnings(NamedTuple):
     n_undetermined: int
     n_certain: int  # that separation puts at a bound
     outside: Ints | None  # see `_outside_less_inside`
+    far: FarRows | None
+    n_rows: int
 
-    def issue(self, design: Encoding, ranges: TrainingRanges) -> None:
+    def issue(self, design: Encoding, n_trained: int) -> None:
+        reader = reader_of(design)
+        ranges = reader.ranges
         if self.skipped:
             warn(self.skipped.note(), kind="unscored_rows")
         if self.stand_ins:
@@ -114,6 +119,9 @@ class _Warnings(NamedTuple):
                 f"{low:.6g} to {high:.6g}), so these predictions extrapolate. Check the units.",
                 kind="extrapolation",
             )
+        if self.far:
+            new_share = self.n_rows / (self.n_rows + n_trained) if n_trained else 0.0
+            warn(*self.far.notes(design, reader.curves, new_share, names), kind="extrapolation")
 
 
 def _certainty_note(design: Encoding, n_rows: int) -> str:
@@ -137,6 +145,7 @@ class Scorer(NamedTuple):
     separated: Callable[[Block], Floats] | None = None
     idle: frozenset[int] = frozenset()  # places of variables that `compute` has no use for
     keeps_stand_ins: bool = False  # see `forgiving`
+    n_trained: int = 0  # rows, if known, by which to judge how far out new ones may lie by chance
 
     @property
     def reads(self) -> Encoding:
@@ -212,8 +221,8 @@ class Scorer(NamedTuple):
         n_rows = _most_rows(table)
         if self.block_rows:  # even a few such rows are worth sharing among the workers
             size = min(size, max(tuning.SHARED_PREDICTION_ROWS, -(-n_rows // worker_count())))
-        every, ranges = max(1, n_rows // (16 * size)), reader_of(design).ranges
-        is_lenient = stands_in(design)
+        every, reader = max(1, n_rows // (16 * size)), reader_of(design)
+        ranges, curves, is_lenient = reader.ranges, reader.curves, stands_in(design)
 
         def work(batch: Batch) -> tuple[Floats, _Warnings]:
             filled = self._filled(batch)
@@ -225,14 +234,16 @@ class Scorer(NamedTuple):
                 outside = _outside_less_inside(ranges, batch, n_rows < _FEW_ROWS)
             n_undetermined = n_tried - len(batch) + int(np.count_nonzero(np.isnan(values[0])))
             n_certain = self._count_certain(filled)
-            return values, _Warnings(skipped, stand_ins, n_undetermined, n_certain, outside)
+            far = FarRows.of(design, curves, tried) if curves and n_tried else None
+            found = _Warnings(skipped, stand_ins, n_undetermined, n_certain, outside, far, n_tried)
+            return values, found
 
         warnings = None
         for values, own in engine.in_order(table, work, size):
             warnings = engine.merge(warnings, own)
             yield values
         if warnings is not None:
-            warnings.issue(design, ranges)
+            warnings.issue(design, self.n_trained)
 
     def run(self, data: object, *, added: int = 0) -> Floats:
         """Score all of `data`, giving (size, rows)."""

@@ -14,6 +14,7 @@ from betahat.base.levels import Label
 from betahat.design.cleaning import Cleaning, Step
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import field_of
+from betahat.design.extrapolation import Curve, curves_of
 from betahat.formula import Call, Expr, Name, Text, bind, columns_of, unwrapped, walk
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, Convention, Field, Use
@@ -98,6 +99,7 @@ class Reader:
     computed_with: Collection[str]  # the columns that are more than a plain term or factor
     calls: Sequence[tuple[Expr, Sequence[str]]]  # that a prediction needs, with their columns
     ranges: TrainingRanges
+    curves: Sequence[Curve]
 
     def open(self, source: Source, names: Sequence[str]) -> Table:
         """See `open_for`."""
@@ -205,4 +207,5 @@ def _new_reader(design: Encoding) -> Reader:
         computed_with,
         [(expr, columns_of(expr)) for expr in predictors if not isinstance(expr, Name)],
         TrainingRanges.of(design, valued_inputs),
+        curves_of(design),
     )

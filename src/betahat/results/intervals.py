@@ -39,7 +39,8 @@ def interval_columns(
         bounds = partial(confidence_bounds, model, critical_value(level, model.wald.df))
         if model.wald.satterthwaite:
             bounds = partial(satterthwaite_bounds, model, level)
-        values = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen).run(data)
+        scorer = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen)
+        values = scorer._replace(n_trained=model.census.n_rows).run(data)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
         centre = original.mean_of(values[0]) if is_prediction else median
@@ -149,4 +150,4 @@ def _prediction_intervals(model: LinearModel, data: object, level: float, unseen
 
     names = list(dict.fromkeys([*design.inputs, *filter(None, [name])]))
     with open_for(design, source, names) as table:
-        return Scorer(design, bounds, 3, unseen).gather(table)
+        return Scorer(design, bounds, 3, unseen, n_trained=model.census.n_rows).gather(table)

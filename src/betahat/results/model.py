@@ -179,7 +179,8 @@ class Model:
     def scorer(self, unseen: Unseen = None) -> Scorer:
         """Return what applies `score` to any data."""
         separated = self.score if self.is_separated else None
-        return Scorer(self.design, self.score, 1, unseen, separated=separated)
+        n_rows = self.census.n_rows
+        return Scorer(self.design, self.score, 1, unseen, separated=separated, n_trained=n_rows)
 
     def row_columns(self) -> list[Columns]:
         """Return what `augment` adds. A model appends its own."""
