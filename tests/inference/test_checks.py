@@ -18,8 +18,8 @@ from betahat.models.specs import response_of
 SETTINGS = ["ols", "weighted", "robust", "logit", "rare", "trials", "0/1", "multinomial", "lda"]
 FAULTS = ["curvature", "unequal_variance", "outliers", "influential_rows", "dropped_rows"]
 FAULTS += ["serial_correlation"]
-# Facts about the design, which chance has no part in.
-FACTS = {"few_events", "separation"}
+# Facts about the rows at hand, which are reported without a test.
+FACTS = {"few_events", "separation", "cooks_over_1"}
 
 
 def simulate(setting, n, seed, fault=None):
@@ -63,8 +63,40 @@ def classifies(model):
     return response_of(bh.spec(model)) == "classes"
 
 
-def kinds(*arguments):
-    return set(bh.check(*simulate(*arguments)).kinds)
+def kinds(setting, n, seed, fault=None):
+    """Name what is found. In a true model, rows whose Cook's distance is over 1 are told apart."""
+    fit, data = simulate(setting, n, seed, fault)
+    found = {finding.kind: finding for finding in bh.check(fit, data).findings}
+    if not fault and (influential := found.get("influential_rows")):
+        with quietly():
+            cooks = np.asarray(fit.augment(data).get("cooks_d", np.zeros(n)))
+        if (cooks[list(influential.rows)] > 1).all():
+            found["cooks_over_1"] = found.pop("influential_rows")
+    return set(found)
+
+
+def mismeasured(seed):
+    """Return the largest Cook's distance, by refitting, and whether `check` names its row.
+
+    One row breaks the tie between two predictors, as in exercise 3.14 of the textbook.
+    """
+    rng = np.random.default_rng(seed)
+    a = rng.uniform(size=101)
+    b = 0.5 * a + rng.normal(size=101) / 10
+    y = 2 + 2 * a + 0.3 * b + rng.normal(size=101)
+    a[-1], b[-1], y[-1] = 0.1, 0.8, 6
+    x = np.column_stack([np.ones(101), a, b])
+    (whole, squares, *_), (rest, *_) = np.linalg.lstsq(x, y), np.linalg.lstsq(x[:-1], y[:-1])
+    cooks = np.sum((x @ (whole - rest)) ** 2) / 3 / (squares[0] / 98)
+    data = {"a": a, "b": b, "y": y}
+    found = bh.check(bh.ols("y ~ a + b", data), data).findings
+    return cooks, any(f.kind == "influential_rows" and 100 in f.rows for f in found)
+
+
+def test_a_cooks_distance_over_one_is_always_found():
+    found = [is_named for cooks, is_named in map(mismeasured, range(30)) if cooks > 1]
+    assert len(found) > 15
+    assert all(found)
 
 
 def test_false_alarms_are_rare():
@@ -386,8 +418,12 @@ if __name__ == "__main__":
     for setting in [*SETTINGS, "t5"]:
         for n, runs in SIZES.items():
             if setting != "rare" or n >= 1_000:
-                alarms = [own for s in range(runs) if (own := kinds(setting, n, s) - FACTS)]
+                found = [kinds(setting, n, s) for s in range(runs)]
+                alarms = [own - FACTS for own in found if own - FACTS]
+                print(sum("cooks_over_1" in own for own in found), "with Cook's distance over 1;")
                 print(setting, n, f"{len(alarms)} of {runs}", *sorted(set().union(*alarms)))
+    named = [is_named for cooks, is_named in map(mismeasured, range(300)) if cooks > 1]
+    print("Cook's distance over 1:", sum(named), "of", len(named), "found")
     PLANTED = [("ols", fault) for fault in FAULTS]
     for setting, fault in [*PLANTED, ("multinomial", "curvature"), ("lda", "unequal_variance")]:
         found = [

@@ -42,6 +42,7 @@ from betahat.vcov.wald import critical_value, two_sided_p
 _RESISTANT_SHARE = 0.8
 _RESISTANT_EFFICIENCY = 0.5
 _LEAST_OUTLIER = 2.5
+_LARGE_COOKS = 1.0
 _ALLOWANCE_FOR_TAILS = 2.0
 _MOST_KEPT, _MOST_NAMED = 100, 5
 # The t distributions that are tried, from nearly normal down to 3 degrees of freedom.
@@ -240,6 +241,8 @@ def _find_unusual(
     influential = cooks * model.effective_df >= 1
     # High leverage alone is no fault, so the response must be discordant too.
     influential[influential] = _is_discordant(model, student[influential], hat[influential])
+    # Unless the estimates rest on the row so much that, right or wrong, it should be looked at.
+    influential |= cooks > _LARGE_COOKS
 
     def worst(marked: Bools, by: Floats) -> _Flagged:
         return _Flagged.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
