@@ -197,7 +197,8 @@ class GroupedModel(Model):
             return self.alone[group]
         assert self.stack is not None
         census = self.counts.of(group, self.design)
-        return self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
+        model = self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
+        return replace(model, notes=self.warnings[group]) if group in self.warnings else model
 
     def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
         raise one_fit_needed(verb)

@@ -13,12 +13,18 @@ from betahat.design import Block, Rows
 from betahat.inference.checks.findings import ALPHA, Finding
 from betahat.inference.checks.residual_terms import counts_of, sampling_weights
 from betahat.results.linear_model import LinearModel
+from betahat.results.overdispersion import (
+    ROW_CAP,
+    clear_dispersion,
+    gross_cap,
+    gross_dispersion,
+    pearson_terms,
+    way_out,
+)
 
 _LARGE_DISPERSION = 1.25
 # Zeros beyond those expected: as a share of that number, and of all the rows.
 _LARGE_EXCESS, _LEAST_SHARE = 0.05, 0.01
-# The most that one row adds to the test of dispersion, so that an outlier cannot pass for it.
-_CAP = 12.0
 
 
 def count_checks(model: LinearModel, rows: Rows) -> tuple[dict[str, list[Finding]], float]:
@@ -39,27 +45,23 @@ def count_checks(model: LinearModel, rows: Rows) -> tuple[dict[str, list[Finding
 
 def _clear_dispersion(model: LinearModel, rows: Rows) -> float:
     """Return Pearson's dispersion if it is both large and significant, and otherwise one."""
-    pearson, adjusted = rows.reduce(partial(_pearson_sums, model))
-    df = model.df_residual
-    if min(pearson, adjusted) < _LARGE_DISPERSION * df or special.chdtrc(df, adjusted) >= ALPHA:
-        return 1.0
-    return float(pearson / df)
+    likelihood, df = model.family_likelihood, model.df_residual
 
+    def sums(block: Block) -> Floats:
+        y, mean, weights = (
+            likelihood.response(block),
+            model.mean(block)[0],
+            likelihood.weights(block),
+        )
+        if weights is not None:
+            weights = weights / sampling_weights(model, block)
+        caps = ROW_CAP, gross_cap(df)
+        terms = [pearson_terms(model.family, y, mean, weights, cap) for cap in caps]
+        return np.asarray(np.array(terms) @ counts_of(block))
 
-@np.errstate(all="ignore")
-def _pearson_sums(model: LinearModel, block: Block) -> Floats:
-    """Sum the squared Pearson residuals, as they are and as Dean's score test adjusts them.
-
-    Taking out the part that goes with the residual itself keeps the sum near chi-squared where
-    means are small.
-    """
-    variance, mean = model.family.variance, model.mean(block)[0]
-    squares = model.both_residuals(block).pearson ** 2 / sampling_weights(model, block)
-    slope = variance(mean + 0.5) - variance(mean - 0.5)  # exact, as these variances are quadratic
-    adjusted = squares - slope * (model.family_likelihood.response(block) - mean) / variance(mean)
-    # A separated row has no variance to compare.
-    terms = np.where(variance(mean) > 0, [squares, np.minimum(adjusted, _CAP)], 0.0)
-    return np.asarray(terms @ counts_of(block))
+    capped, as_in_summary = rows.reduce(sums)
+    found = clear_dispersion(capped[0], capped[1], df, _LARGE_DISPERSION, ALPHA)
+    return float(max(found, gross_dispersion(*as_in_summary, df)))
 
 
 def _overdispersion(model: LinearModel, dispersion: float) -> Finding:
@@ -68,15 +70,10 @@ def _overdispersion(model: LinearModel, dispersion: float) -> Finding:
         f"The variance of {name!r} is {number(dispersion, 2)} times what the {family.name} family "
         "allows."
     )
-    families = (
-        "'negative_binomial' or 'quasipoisson'" if family.counts_events else "'quasibinomial'"
-    )
     advice = (
-        f"The standard errors should be about {number(dispersion**0.5, 2)} times as large. Use glm "
-        f"with family={families}, or vcov='HC3', or look for a missing term."
+        f"The standard errors should be about {number(dispersion**0.5, 2)} times as large. "
+        f"{way_out(model.design, family)} A missing term may also be the cause."
     )
-    if family.counts_events and model.design.roles.weights:
-        advice += " If the weights say how often each row occurred, pass them as counts=."
     return Finding("overdispersion", message, advice, (name,))
 
 

@@ -29,6 +29,7 @@ from betahat.models.by_group.tiles import Tiles
 from betahat.results.grouped import GroupedModel, group_listing, runs_of
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_model import LinearModel
+from betahat.results.overdispersion import HEADING
 from betahat.sources import Batch, Table
 from betahat.sources.batch import concatenate
 from betahat.sources.table import table_of
@@ -52,7 +53,7 @@ def fit_by_group(
     read = columns_replayed(design, roles)
     design = replace(design, fields={name: x for name, x in design.fields.items() if name in read})
     grouping, counts = count_groups(rows, design)
-    stack, is_alone = None, np.ones(len(grouping), bool)
+    stack, is_alone, overdispersed = None, np.ones(len(grouping), bool), dict[int, str]()
     if likelihood and can_stack(design, likelihood.family, vcov):
         if likelihood.family == Gaussian(IDENTITY):
             likelihood = SquaredError(likelihood.family)
@@ -60,7 +61,7 @@ def fit_by_group(
         n_values = rows.census.n_rows * (design.width + len(read))
         if n_values <= tuning.GROUPED_HELD_VALUES and not (table := rows.table).remote:
             tiles = tiles.holding(concatenate([*after_steps(table.steps, table.local.batches())]))
-        stack = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
+        stack, overdispersed = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
     if stack and len(stack.groups):
         # The smallest is also fitted alone, to be the pattern for the others.
         pattern = int(stack.groups[counts.n_rows[stack.groups].argmin()])
@@ -98,6 +99,12 @@ def fit_by_group(
     notes = warn(*_counted(grouping, reasons, "could not be fitted", "failures"), kind="failed")
     for kind, messages in by_kind.items():
         notes += warn(*_counted(grouping, messages, "had a warning", "warnings"), kind=kind)
+    overdispersed |= {
+        group: note for group, x in models.items() for note in x.notes if note.startswith(HEADING)
+    }
+    notes += _counted(grouping, dict(sorted(overdispersed.items())), "had a note", "warnings")
+    said = {group: tuple(map(str, own)) for group, own in alerts.items()}
+    said |= {group: (*said.get(group, ()), note) for group, note in overdispersed.items()}
     first = models[pattern if stack else min(models)]
     term = replace(rows.design.groups[0], grouping=grouping)
     model = GroupedModel(
@@ -111,7 +118,7 @@ def fit_by_group(
         pattern=pattern if stack else min(models),
         alone=models,
         failures=reasons,
-        warnings={group: tuple(map(str, alerts[group])) for group in sorted(alerts)},
+        warnings=dict(sorted(said.items())),
     )
     return GroupedFit(model)
 

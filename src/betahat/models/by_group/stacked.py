@@ -19,6 +19,13 @@ from betahat.families.response import are_not_counts
 from betahat.linalg.cholesky import invert_stack
 from betahat.models.by_group.tiles import Tile, Tiles
 from betahat.results.grouped import Stack
+from betahat.results.overdispersion import (
+    fixes_variance,
+    gross_cap,
+    gross_dispersion,
+    overdispersion_note,
+    pearson_terms,
+)
 from betahat.results.sandwich_errors import sandwich_correction, sandwich_kind, squared_scores
 from betahat.solvers.cholesky_steps import StackedCholesky
 from betahat.solvers.newton import Minima, Points, minimize
@@ -109,8 +116,10 @@ def _descend(
 
 
 @np.errstate(all="ignore")  # a group that overflows is fitted alone
-def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack | None:
-    """Fit the groups that need no special care, if there are any."""
+def fit_stacked(
+    tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool
+) -> tuple[Stack | None, dict[int, str]]:
+    """Fit the groups that need no special care, if any. Also give notes of overdispersion."""
     design, likelihood, width = tiles.rows.design, tiles.likelihood, tiles.rows.design.width
     family = likelihood.family
     sums = tiles.sums(partial(_totals, likelihood, vcov == "classical"), nobs > 0)
@@ -123,7 +132,7 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
         is_sampled = not totals.n_not_binary.any()
         is_usable &= (totals.n_not_binary == 0) == is_sampled
     if not is_usable.any():
-        return None
+        return None, {}
     totals = _Totals._make(own[is_usable] for own in totals)
     centres = _centres(tiles, totals)
     tiles = tiles.centred(_by_group(tiles, totals.groups, centres))
@@ -156,7 +165,7 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
         fields["wald_f"] = _wald_f(maxima.coef[:, slopes], sandwich[:, slopes, slopes])
         is_sound &= ~np.isnan(fields["wald_f"])
     maxima.coef[:, 0] += centres[:, -1]
-    return Stack(
+    stack = Stack(
         groups=totals.groups,
         centres=centres,
         centred=maxima.coef,
@@ -169,6 +178,28 @@ def fit_stacked(tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool) -> Stack
         weight_scale=scale,
         fields=fields,
     ).take(is_sound)
+    return stack, _overdispersion_notes(tiles, stack, nobs)
+
+
+def _overdispersion_notes(tiles: Tiles, stack: Stack, nobs: Floats) -> dict[int, str]:
+    """Give the note that each grossly overdispersed group would have if it were fitted alone."""
+    design, family, groups = tiles.rows.design, tiles.likelihood.family, stack.groups
+    if not len(groups) or stack.sandwich is not None or not fixes_variance(design, family):
+        return {}
+    df, coef = nobs - design.width, _by_group(tiles, groups, stack.centred)
+
+    def summarize(tile: Tile) -> list[Floats]:
+        eta = tile.dot(coef) if tile.offset is None else tile.dot(coef) + tile.offset
+        cap = gross_cap(df[tile.groups, None])
+        terms = pearson_terms(family, tile.y, family.mean(eta), tile.weights, cap)
+        return [weighted_sum(own, tile.counts) for own in terms]
+
+    sums = tiles.sums(summarize, _by_group(tiles, groups, np.ones(len(groups), bool)))[groups]
+    dispersions = gross_dispersion(*sums.T, df[groups])
+    dispersions[stack.fields["is_binary"]] = 1.0
+    gross = dispersions > 1
+    pairs = zip(groups[gross].tolist(), dispersions[gross].tolist(), strict=True)
+    return {group: overdispersion_note(design, family, own) for group, own in pairs}
 
 
 def _centres(tiles: Tiles, totals: _Totals) -> Floats:

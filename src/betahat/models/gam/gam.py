@@ -23,6 +23,7 @@ from betahat.models.registry import Entry, register
 from betahat.results.fit import as_fit
 from betahat.results.model import as_classifier
 from betahat.results.null_and_saturated import null_loss_and_log_likelihood
+from betahat.results.overdispersion import with_overdispersion_note
 from betahat.solvers.reml.estimate import Estimate
 from betahat.vcov.wald import Wald
 
@@ -110,7 +111,8 @@ def fit_gam(
         wald = Wald.scaled(wald.inverse, df, scale)
     comparison_df = aic_df + float((shrinkage.unbiased - shrinkage.kept).sum())
     smooths = describe_smooths(rows.design, found, shrinkage, wald, comparison_df)
-    return replace(model, parts=replace(model.parts, wald=wald, reml=reml, smooths=smooths))
+    model = replace(model, parts=replace(model.parts, wald=wald, reml=reml, smooths=smooths))
+    return with_overdispersion_note(model, rows)
 
 
 def _with_likelihood(model: GamModel, rows: Rows, found: Estimate) -> GamModel:

@@ -37,6 +37,7 @@ from betahat.models.glm.records import BinomialModel, GlmModel
 from betahat.results.maximum_likelihood import Estimates, finished
 from betahat.results.model import as_classifier
 from betahat.results.null_and_saturated import null_loss_and_log_likelihood
+from betahat.results.overdispersion import with_overdispersion_note
 from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.solvers.absorb.absorbed_glm import maximize_absorbed
 from betahat.solvers.absorb.fixed_effects import pruned
@@ -141,8 +142,10 @@ def fit_generalized(
     if not family.is_convex:
         model = _with_plateau_note(model, rows)
     if design.conditional:
-        return finished_conditional(model, found, rows)
-    return finished(model, found, rows, GlmModel.separation_note)
+        model = finished_conditional(model, found, rows)
+    else:
+        model = finished(model, found, rows, GlmModel.separation_note)
+    return model if is_binary else with_overdispersion_note(model, rows)
 
 
 def _require_plain_newton(options: dict[str, Any]) -> None:

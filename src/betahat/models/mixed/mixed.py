@@ -20,6 +20,7 @@ from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.results.fit import as_fit
 from betahat.results.model import as_classifier
+from betahat.results.overdispersion import with_overdispersion_note
 
 _FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
 
@@ -90,7 +91,9 @@ def fit_mixed(
     options = family_options(chosen, positive) | {"method": "REML" if restricted else "ML"}
     model, _ = fit_reml(rows, "mixed", chosen, options, MixedModel, restricted=restricted)
     event = event_of(rows, positive)
-    return model if event is None else as_classifier(model, MixedClassModel, event)
+    if event is not None:
+        model = as_classifier(model, MixedClassModel, event)
+    return with_overdispersion_note(model, rows)
 
 
 def _checked_family(family: str, link: str | None, method: str) -> Family:
