@@ -1,45 +1,123 @@
-"""The keywords of public functions: refusing unknown ones, and reading one value or several."""
+"""The arguments of public functions: mending wrong calls, and reading one value or several."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable
-from functools import wraps
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, wraps
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
+from betahat.base import habits
 from betahat.base.errors import BetahatError, LimitError, suggestion
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class UnknownKeywordError(BetahatError, TypeError):
-    """A function was given a keyword that it does not take."""
+class CallError(BetahatError, TypeError):
+    """A function was given arguments that it does not take."""
+
+    keyword: str | None = None  # the unknown one, if that is the cause
 
 
 def unknown_keyword(
-    function: str, name: str, known: Collection[str], hint: str = ""
-) -> BetahatError:
-    """Make the error for an unknown keyword. A `hint` replaces the suggested spelling."""
-    takes = f"{function} takes {'=, '.join(known)}=." if known else "It takes no options."
-    return UnknownKeywordError(
-        f"{function} has no option {name!r}.{hint or suggestion(name, known)} {takes}"
-    )
+    function: str, name: str, known: Collection[str], hint: str = "", features: Iterable[str] = ()
+) -> CallError:
+    """Make the error for an unknown keyword, with our spelling of it, or else with `hint`.
+
+    `features` are any that the function has besides its name and options; see `habits`.
+    """
+    if ours := _our_keyword(function, name, known, features):
+        advice = ours
+    else:
+        takes = f"{function} takes {'=, '.join(known)}=." if known else "It takes no options."
+        advice = f"{hint or suggestion(name, known)} {takes}"
+    error = CallError(f"{function} has no option {name!r}.{advice}")
+    error.keyword = name
+    return error
+
+
+def _our_keyword(function: str, name: str, known: Iterable[str], features: Iterable[str]) -> str:
+    has = {function, *(f"{option}=" for option in known), *features}
+    return habits.hint(habits.KEYWORDS, name, lambda: has)
 
 
 def checks_keywords(
     function: Callable[P, T], hint: Callable[[str], str] = lambda name: ""
 ) -> Callable[P, T]:
-    """Make a function reject an unknown keyword with a suggestion, or with its `hint`."""
-    parameters = inspect.signature(function).parameters
-    options = [name for name, own in parameters.items() if own.default is not own.empty]
+    """Make a function or method answer a wrong call with the right one.
+
+    An unknown keyword gets our spelling of it, or else its `hint`, or else a suggestion.
+    """
+
+    @cache  # on first use, since every method of every result comes here on import
+    def names() -> frozenset[str] | None:
+        parameters = inspect.signature(function).parameters
+        is_open = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+        return None if is_open else frozenset(parameters)
 
     @wraps(function)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
-        for name in keywords.keys() - parameters:
-            raise unknown_keyword(function.__name__, name, options, hint(name))
-        return function(*args, **keywords)
+        if keywords and (known := names()) is not None and not known.issuperset(keywords):
+            name = next(name for name in keywords if name not in known)
+            options, features = _offered(function, args)
+            raise unknown_keyword(function.__name__, name, options, hint(name), features)
+        try:
+            return function(*args, **keywords)
+        except (TypeError, BetahatError) as error:
+            if advice := _diagnose(function, args, keywords, error):
+                raise CallError(advice) from None
+            raise
 
     return checked
+
+
+def _offered(function: Callable[..., Any], args: Sequence[Any]) -> tuple[list[str], set[str]]:
+    """List a function's options, and its other features: for a method, also its owner's."""
+    parameters = inspect.signature(function).parameters
+    options = [name for name, own in parameters.items() if own.default is not own.empty]
+    features = {f"{name}=" for name in parameters}
+    if "self" in parameters and args:
+        features |= args[0]._features()
+    return options, features
+
+
+def _diagnose(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any], error: Exception
+) -> str:
+    """Say how to mend a call that failed, if it was made as another library would take it."""
+    name, signature = function.__name__, inspect.signature(function)
+    # One that takes **options has passed on a keyword that may have been meant for itself.
+    if isinstance(error, CallError) and (keyword := error.keyword) and keyword in keywords:
+        ours = _our_keyword(name, keyword, *_offered(function, args))
+        is_own = any(f"`{option}=" in ours for option in signature.parameters)
+        return f"{name} has no option {keyword!r}.{ours}" if is_own else ""
+    if (formula := signature.parameters.get("formula")) and formula.annotation is str and args:
+        usage = f"{name} takes a formula and then the data, as in {name}('y ~ x', data)."
+        if hasattr(type(args[0]), "formula"):
+            return f"{usage} For a fit's own formula, pass fit.formula."
+        if any(isinstance(later, str) and re.search(r"\s~|~\s", later) for later in args[1:2]):
+            if not (isinstance(args[0], str) and "~" in args[0]):
+                return f"{usage} Swap the two."
+        elif not isinstance(args[0], str):
+            return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError as problem:
+        return _usage(name, signature, str(problem))
+    return ""
+
+
+def _usage(name: str, signature: inspect.Signature, problem: str) -> str:
+    parameters = [own for own in signature.parameters.values() if own.name != "self"]
+    required = [x.name for x in parameters if x.default is x.empty and x.kind < x.VAR_POSITIONAL]
+    advice = f"{name} cannot be called this way: {problem}. Write {name}({', '.join(required)})"
+    options = [f"{own.name}=" for own in parameters if own.default is not own.empty]
+    if "missing" not in problem:
+        return f"{advice}, and name any option: {', '.join(options)}." if options else f"{advice}."
+    if "'data'" in problem and {"self", "fit"} & set(signature.parameters):
+        return f"{advice}. A fit keeps no rows, so pass them even if they are the training rows."
+    return f"{advice}."
 
 
 def at_most(most: int, option: str, given: Iterable[T]) -> list[T]:

@@ -33,7 +33,6 @@ def without_smearing(name: str) -> Callable[..., Fit]:
 
 def _with_checks(function: Callable[P, T]) -> Callable[P, T]:
     """Refuse syntax that a model does not take, and a keyword that it lacks."""
-    checked = checks_keywords(function, whose_option)
 
     @wraps(function)
     def refusing_syntax(*args: P.args, **keywords: P.kwargs) -> T:
@@ -41,9 +40,9 @@ def _with_checks(function: Callable[P, T]) -> Callable[P, T]:
             parse(formula).require_suits(function.__name__)
             if function.__name__ not in ABSORBING:
                 parse(formula).require_no_effects(function.__name__)
-        return checked(*args, **keywords)
+        return function(*args, **keywords)
 
-    return refusing_syntax
+    return checks_keywords(refusing_syntax, whose_option)
 
 
 def _with_smearing(function: Callable[P, T]) -> Callable[P, T]:

@@ -68,9 +68,7 @@ def option_names(name: str) -> list[str]:
 
 
 def whose_option(name: str) -> str:
-    """Say which models take an option, if any do, or what to write in its place."""
-    if name in ("exposure", "offset"):
-        return " Write it in the formula, as in `claims ~ age + offset(log(years))`."
+    """Say which models take an option, if any do."""
     owners = ", ".join(model for model in MODELS if name in option_names(model))
     return f" {name}= is for {owners}." if owners else ""
 

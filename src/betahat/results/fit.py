@@ -8,8 +8,9 @@ import numpy as np
 
 from betahat.base.arrays import Array, Floats, as_python
 from betahat.base.display import Summary, frame
-from betahat.base.errors import BetahatError, require_choice, require_share, suggestion
+from betahat.base.errors import BetahatError, require_choice, require_share
 from betahat.base.levels import label_text
+from betahat.base.namespaces import Guided
 from betahat.design import Unseen
 from betahat.design.predict import require_unseen
 from betahat.results.augment import augment, residuals
@@ -30,7 +31,7 @@ def shown(name: str, doc: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Guided):
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again.
 
     Each column of `glance` is also an attribute, as in ``fit.aic``, and ``fit["x"]`` is the row of
@@ -221,11 +222,18 @@ class Fit:
             raise AttributeError(name)
         if name in self._statistics:
             return self._statistics[name]
-        hint = suggestion(name, [known for known in dir(self) if not known.startswith("_")])
-        raise AttributeError(f"This {self.model} fit has no attribute {name!r}.{hint}")
+        raise self._lacks(name, f"This {self.model} fit", "fit")
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._statistics]
+        return list({*super().__dir__(), *self._statistics})
+
+    def _features(self) -> set[str]:
+        model = self._model
+        features = {model.name, *filter(model.has, get_args(Part))}
+        features |= {"resid"} & {name for own in model.row_columns() for name in own.names}
+        if model.has_option("vcov"):
+            features.add("vcov=")
+        return super()._features() | features
 
     @cached_property
     def _statistics(self) -> dict[str, Any]:
