@@ -23,6 +23,7 @@ from betahat.base.errors import (
     suggestion,
     warn,
 )
+from betahat.base.keywords import checks_keywords
 from betahat.base.progress import track
 from betahat.design import Encoding, Rows
 from betahat.design.layout import Term
@@ -79,6 +80,7 @@ class Selection(Displayed):
         return {"step": list(range(len(self.moves))), **dict(zip(names, columns, strict=True))}
 
 
+@checks_keywords
 def select(
     formula: str,
     data: object,
@@ -134,6 +136,7 @@ def select(
     return selection_path(formula, data, model, start=start, steps=steps, **search, **options).fit
 
 
+@checks_keywords
 def selection_path(
     formula: str,
     data: object,

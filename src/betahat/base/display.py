@@ -10,6 +10,8 @@ from numbers import Integral, Real
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
+from betahat.base.namespaces import checks_methods, features_of, not_in_result, public_names
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -86,6 +88,20 @@ class Displayed:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def __init_subclass__(cls) -> None:
+        checks_methods(cls)
+
+    def __dir__(self) -> set[str]:
+        return public_names(self)
+
+    def _features(self) -> set[str]:
+        return features_of(self)
+
+    if not TYPE_CHECKING:  # which would then accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            raise not_in_result(self, name, f"This {type(self).__name__}", "result")
 
 
 def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":

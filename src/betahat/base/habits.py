@@ -12,8 +12,10 @@ from typing import TypeAlias
 
 Table: TypeAlias = Mapping[str, str | tuple[str, ...]]
 
-_NO_TESTS = "Fit? It has no standard errors or tests. For those, use bh.ols, bh.logit or bh.glm."
-_SCORE = "Fit? Score its predictions with `bh.evaluate(fit, data)`."
+_PICK = "GroupedFit|QuantileFits? It holds several fits. Pick one by its group or quantile, in []."
+_NO_TESTS = (_PICK, "Fit? It has no standard errors. For those, use bh.ols, bh.logit or bh.glm.")
+_SCORE = (_PICK, "Fit? Score its predictions with `bh.evaluate(fit, data)`.")
+_ABSORBED = "effects? Intervals need the fixed effects as terms, as in 'y ~ x + C(g)'."
 _NO_ROWS = "A fit keeps no rows, so pass them again:"
 _IN_FORMULA = "formula=? Write it in the formula, as in"
 _SUBSET = "`bh.source(data, where='year > 75')`"
@@ -66,7 +68,7 @@ FUNCTIONS: Table = {
     "predict fitted": "Use `fit.predict(data)`.",
     "resid residuals": "Use `fit.residuals(data)`.",
     "augment hatvalues rstandard rstudent cooks_distance": "Use `fit.augment(data)`.",
-    "Anova anova_lm drop1 lrtest waldtest": "Use `bh.anova(fit)`, or give it nested fits.",
+    "Anova anova_lm drop1 lrtest waldtest": "Use `bh.anova(fit, data=data)`, or nested fits.",
     "linearHypothesis": "Use `fit.test('x = 0')`.",
     "variance_inflation_factor": "Use `bh.vif(fit)`.",
     "bptest het_breuschpagan durbin_watson": "To check the assumptions, use `bh.check(fit, data)`.",
@@ -121,29 +123,29 @@ ATTRIBUTES: Table = {
     "fit_regularized": "Fit? For a penalty, use bh.lasso, bh.ridge or bh.elastic_net.",
     "params coef coef_ coefs coefficients fe_params fixef": (
         "Use `fit.coef`, or with names `fit.tidy()`.",
-        "Use `fit.tidy()['estimate']`.",
+        "GroupedFit|Displayed? Use `fit.tidy()['estimate']`.",
         "Fit? It has no coefficients. See what it has with `print(fit)`.",
     ),
     "intercept intercept_": "coefficients? See the first rows of `fit.tidy()`.",
     "pvalues pvalue p_values pvals": (
         "Use `fit.tidy()['p_value']`.",
-        _NO_TESTS,
+        *_NO_TESTS,
         "Use `fit.p_value`.",
     ),
-    "tvalues tvalue zvalues t_values": ("Use `fit.tidy()['statistic']`.", _NO_TESTS),
-    "bse se stderr std_err std_errors": ("Use `fit.tidy()['std_error']`.", _NO_TESTS),
+    "tvalues tvalue zvalues t_values": ("Use `fit.tidy()['statistic']`.", *_NO_TESTS),
+    "bse se stderr std_err std_errors": ("Use `fit.tidy()['std_error']`.", *_NO_TESTS),
     "conf_int confint ci": (
         "Use `fit.tidy()['conf_low']` and conf_high. tidy takes level=.",
         "Use `fit.auc_interval()`.",
         "Use `fit.interval()`.",
-        _NO_TESTS,
+        *_NO_TESTS,
     ),
-    "cov_params": ("wald|Displayed? Use `fit.vcov`.", _NO_TESTS),
-    "get_robustcov_results HC0_se HC1_se HC2_se HC3_se": "vcov=? Fit it again with vcov='HC3'.",
-    "t_test f_test wald_test": ("wald? Use `fit.test('x = 0')`.", _NO_TESTS),
-    "anova compare_f_test compare_lr_test": "wald? Use `bh.anova(fit)`, or give it nested fits.",
+    "cov_params": ("wald|Displayed? Use `fit.vcov`.", *_NO_TESTS),
+    "get_robustcov_results HC0_se HC1_se HC2_se HC3_se": "vcov=? Refit it with vcov= or cluster=.",
+    "t_test f_test wald_test": ("wald? Use `fit.test('x = 0')`.", *_NO_TESTS),
+    "anova compare_f_test compare_lr_test": "wald? Use `bh.anova(fit, data=data)`.",
     "odds_ratios odds_ratio": "logit|ordinal|multinomial? Use `fit.tidy(exponentiate=True)`.",
-    "resid resid_deviance": (f"resid? {_NO_ROWS} `fit.residuals(data)`.", _SCORE),
+    "resid resid_deviance": (f"resid? {_NO_ROWS} `fit.residuals(data)`.", *_SCORE),
     "resid_response resid_pearson": f"resid? {_NO_ROWS} `fit.augment(data)` has fitted values.",
     "fitted fittedvalues fitted_values": (
         f"classes? {_NO_ROWS} `fit.predict_proba(data)`.",
@@ -153,6 +155,8 @@ ATTRIBUTES: Table = {
         "influence? Use `fit.augment(data)`, which adds hat, std_resid, student_resid and cooks_d."
     ),
     "get_prediction": (
+        _PICK,
+        _ABSORBED,
         "wald? Use `fit.predict_interval(data)`.",
         "It has no intervals. Use `fit.predict(data)`.",
     ),
@@ -166,12 +170,12 @@ ATTRIBUTES: Table = {
         "classes? Use `fit.predict_proba(data)`.",
     ),
     "transform": "Use `fit.project(data)`.",
-    "score accuracy mse rmse": (_SCORE, "Use `fit.tidy()`."),
-    "rsquared r2 r_squared": ("Use `fit.r_squared`.", _SCORE),
-    "rsquared_adj": ("Use `fit.adj_r_squared`.", _SCORE),
+    "score accuracy mse rmse": (*_SCORE, "Use `fit.tidy()`."),
+    "rsquared r2 r_squared": ("Use `fit.r_squared`.", *_SCORE),
+    "rsquared_adj": ("Use `fit.adj_r_squared`.", *_SCORE),
     "prsquared pseudo_rsquared": (
         "The share of deviance explained is `1 - fit.deviance / fit.null_deviance`.",
-        _SCORE,
+        *_SCORE,
     ),
     "fvalue fstatistic": "ols|WaldTest? Use `fit.statistic`.",
     "f_pvalue llr_pvalue": "Use `fit.p_value`.",
@@ -184,7 +188,7 @@ ATTRIBUTES: Table = {
     "exog_names feature_names_in_": "Fit? Use `fit.terms`.",
     "classes_": "Use `fit.classes`.",
     "alpha alpha_ lambda_ lambda_min": "Use `fit.penalty`.",
-    "mse_path_ cvm": "Use `fit.tuning()`.",
+    "mse_path_ cvm": "penalty? If it chose among penalties, see fit.tuning().",
     "n_neighbors": "Use `fit.k`.",
     "ranef": "random? Use `fit.random_effects()`.",
     "cov_re VarCorr": "random? Use `fit.variances()`.",
@@ -214,6 +218,8 @@ KEYWORDS: Table = {
     "y_true": "Use `truth=`.",
     "y_pred y_score y_prob": ("Use `predicted=`.", "Use `score=`.", "Use `probability=`."),
     "interval se_fit return_std": (
+        f"predict {_PICK}",
+        f"predict {_ABSORBED}",
         "predict wald? Use `fit.predict_interval(data, kind='confidence')`; 'prediction' is for a "
         "new response, where errors are normal.",
         "predict_interval? Use `kind='confidence'` or 'prediction'.",
@@ -225,7 +231,7 @@ KEYWORDS: Table = {
         "predict classes coefficients? `fit.predict_proba(data)` gives probabilities, "
         "`scale='link'` the linear predictor, and predict alone classes.",
         "predict classes? `fit.predict_proba(data)` gives probabilities, and predict classes.",
-        "predict coefficients? The default is the response; `scale='link'` is the linear predictor.",
+        "predict coefficients? It gives the response; `scale='link'` is the linear predictor.",
         "predict? Leave it out: it predicts the response.",
         "residuals? It has one kind. `fit.augment(data)` has fitted values and any other kinds.",
         "diagnostics? Leave it out: every panel is drawn.",
@@ -248,7 +254,8 @@ KEYWORDS: Table = {
     ),
     "l1_ratio L1_wt": ("Use `mix=0.5`.", "formula=? Use bh.elastic_net, which takes mix=."),
     "cov_type se_type robust cov_kwds": (
-        "Use `vcov='HC3'`, or for clustered errors `cluster='g'`.",
+        "ols|glm|poisson|logit? Use `vcov='HC3'`, or for clustered errors `cluster='g'`.",
+        "Use `vcov='HC1'`, or for clustered errors `cluster='g'`.",
         "formula=? Robust errors are an option of other models, such as bh.ols and bh.glm.",
         "Choose the errors when fitting, with vcov= or cluster= in bh.ols, bh.glm and the like.",
     ),
@@ -276,7 +283,7 @@ KEYWORDS: Table = {
         "logit? Move the threshold with the fit's with_threshold, or weight rows by `weights='w'`.",
     ),
     "pos_label": "Use `positive=`.",
-    "cutoff": "Use `threshold=0.5`.",
+    "cutoff": "threshold=? With two classes, use threshold=.",
     "q": "Use `tau=0.5`.",
     "M": "robust? Use `psi='huber'`.",
     "n_neighbors": "Use `k=5`.",
@@ -298,7 +305,7 @@ KEYWORDS: Table = {
     "figsize": ("Make the figure yourself, and pass `ax=`.", "Make the figure, and pass `axes=`."),
 }
 
-_USES = re.compile(r"\bfit(\.\w+)|tidy\(\)(\['\w+'\])|(?:^|, )(\w+=)")
+_USES = re.compile(r"\bfit(\.\w+)|(?<=tidy\(\))(\['\w+'\])|(?:^|, )(\w+=)")
 
 
 def hint(table: Table, name: str, features: Callable[[], Collection[str]] | None = None) -> str:

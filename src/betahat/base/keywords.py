@@ -90,7 +90,7 @@ def _diagnose(
     # One that takes **options has passed on a keyword that may have been meant for itself.
     if isinstance(error, CallError) and (keyword := error.keyword) and keyword in keywords:
         ours = _our_keyword(name, keyword, *_offered(function, args))
-        is_own = any(f"`{option}=" in ours for option in signature.parameters)
+        is_own = ours != _our_keyword("", keyword, ["formula", "data"], ())
         return f"{name} has no option {keyword!r}.{ours}" if is_own else ""
     if (formula := signature.parameters.get("formula")) and formula.annotation is str and args:
         usage = f"{name} takes a formula and then the data, as in {name}('y ~ x', data)."
@@ -101,11 +101,17 @@ def _diagnose(
                 return f"{usage} Swap the two."
         elif not isinstance(args[0], str):
             return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
+        elif "family" in signature.parameters and any(map(_is_table, args[2:3])):  # as R's glm
+            return f"{usage} Name the family after them, as in family='binomial'."
     try:
         signature.bind(*args, **keywords)
     except TypeError as problem:
         return _usage(name, signature, str(problem))
     return ""
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, Mapping) or hasattr(type(value), "columns")
 
 
 def _usage(name: str, signature: inspect.Signature, problem: str) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from betahat.base import habits
 from betahat.base.errors import suggestion
@@ -18,39 +18,41 @@ _INTERNAL = re.compile(
     r"|spread|(squared|absolute)_error|repeat_results|as_evaluation|reserved|row_facts|mixture"
 )
 
+T = TypeVar("T")
 
-class Guided:
-    """A fit or result that answers a foreign name, keyword or call with our own spelling."""
 
-    def __init_subclass__(cls) -> None:
-        for name, member in list(vars(cls).items()):
-            is_plain = inspect.isfunction(member) and not hasattr(member, "__wrapped__")
-            if is_plain and not _INTERNAL.fullmatch(name):
-                setattr(cls, name, checks_keywords(member))
+def checks_methods(cls: type[T]) -> type[T]:
+    """Give `checks_keywords` to a class's own public methods. It must define `_features`."""
+    for name, member in list(vars(cls).items()):
+        is_plain = inspect.isfunction(member) and not hasattr(member, "__wrapped__")
+        if is_plain and not _INTERNAL.fullmatch(name):
+            setattr(cls, name, checks_keywords(member))
+    return cls
 
-    def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not _INTERNAL.fullmatch(name)]
 
-    def _features(self) -> set[str]:
-        """List what it has, in the terms of `habits`."""
-        features = {kind.__name__ for kind in type(self).__mro__} | {f".{x}" for x in dir(self)}
-        if tidy := getattr(type(self), "tidy", None):
-            features |= {f"[{column!r}]" for column in tidy(self).columns}
-        return features
+def public_names(result: object) -> set[str]:
+    """List the attributes that are meant for users."""
+    return {name for name in object.__dir__(result) if not _INTERNAL.fullmatch(name)}
 
-    def _lacks(self, name: str, owner: str, variable: str) -> AttributeError:
-        if name.startswith("_"):
-            return AttributeError(name)
-        hint = habits.hint(habits.ATTRIBUTES, name, self._features)
+
+def features_of(result: object) -> set[str]:
+    """List a result's classes, attributes and columns, as `habits` writes them."""
+    features = {kind.__name__ for kind in type(result).__mro__} | {f".{x}" for x in dir(result)}
+    if tidy := getattr(type(result), "tidy", None):
+        features |= {f"[{column!r}]" for column in tidy(result).columns}
+    return features
+
+
+def not_in_result(result: Any, name: str, owner: str, variable: str) -> AttributeError:
+    """Make the error for an attribute that a result lacks. Its hint calls the result `variable`."""
+    if name.startswith("_"):
+        return AttributeError(name)
+    if habits.hint(habits.ATTRIBUTES, name):  # so one spelled alike would mislead
+        hint = habits.hint(habits.ATTRIBUTES, name, result._features)
         hint = re.sub(r"(?<=[`(])fit\b", variable, hint)
-        if not habits.hint(habits.ATTRIBUTES, name):  # else a name spelled alike means another thing
-            hint = suggestion(name, dir(self))
-        return _no_attribute(owner, name, hint or f" dir({variable}) lists what it has.")
-
-    if not TYPE_CHECKING:  # which would then accept any name
-
-        def __getattr__(self, name: str) -> Any:
-            raise self._lacks(name, f"This {type(self).__name__}", "result")
+    else:
+        hint = suggestion(name, dir(result))
+    return _no_attribute(owner, name, hint or f" dir({variable}) lists what it has.")
 
 
 def _no_attribute(owner: str, name: str, hint: str) -> AttributeError:

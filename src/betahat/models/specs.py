@@ -7,7 +7,7 @@ from itertools import starmap
 from typing import Any, Protocol
 
 from betahat.base.errors import BetahatError, DataError, require_choice
-from betahat.base.keywords import unknown_keyword
+from betahat.base.keywords import checks_keywords, unknown_keyword
 from betahat.base.options import OPTIONS
 from betahat.design import Roles, Rows
 from betahat.design.learn.opening import opened
@@ -110,7 +110,7 @@ def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
     if name.model != "auto":
         known = option_names(name.model)
         for option in options.keys() - known:
-            raise unknown_keyword(name.model, option, known, whose_option(option))
+            raise unknown_keyword(name.model, option, known, whose_option(option), ["formula="])
     return Spec(name.model, options, search)
 
 
@@ -156,6 +156,7 @@ def _with_family(options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(options)
 
 
+@checks_keywords
 def fit(formula: str, data: object, model: str | Spec = "auto", **options: Any) -> Fit:
     """Fit a model given by name.
 

@@ -1,5 +1,6 @@
 """Pictures of data, fits and their assessment. Each function returns a Matplotlib figure."""
 
+from betahat.base import habits, namespaces
 from betahat.plot.classes import densities, distributions, projection
 from betahat.plot.curves import (
     bias_variance,
@@ -62,3 +63,5 @@ __all__ = [
     "thresholds",
     "tuning",
 ]
+
+namespaces.guide(__name__, habits.PLOTS)

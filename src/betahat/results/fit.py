@@ -10,7 +10,7 @@ from betahat.base.arrays import Array, Floats, as_python
 from betahat.base.display import Summary, frame
 from betahat.base.errors import BetahatError, require_choice, require_share
 from betahat.base.levels import label_text
-from betahat.base.namespaces import Guided
+from betahat.base.namespaces import checks_methods, features_of, not_in_result, public_names
 from betahat.design import Unseen
 from betahat.design.predict import require_unseen
 from betahat.results.augment import augment, residuals
@@ -30,8 +30,9 @@ def shown(name: str, doc: str) -> Any:
     return property(lambda fit: getattr(fit._model, name), doc=doc)
 
 
+@checks_methods
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Guided):
+class Fit:
     """A fitted model. It holds no rows, so whatever needs rows takes `data` again.
 
     Each column of `glance` is also an attribute, as in ``fit.aic``, and ``fit["x"]`` is the row of
@@ -222,18 +223,22 @@ class Fit(Guided):
             raise AttributeError(name)
         if name in self._statistics:
             return self._statistics[name]
-        raise self._lacks(name, f"This {self.model} fit", "fit")
+        raise not_in_result(self, name, f"This {self.model} fit", "fit")
 
-    def __dir__(self) -> list[str]:
-        return list({*super().__dir__(), *self._statistics})
+    def __init_subclass__(cls) -> None:
+        checks_methods(cls)
+
+    def __dir__(self) -> set[str]:
+        return public_names(self) | {*self._statistics}
 
     def _features(self) -> set[str]:
+        """List what it has, so that a hint names nothing else; see `habits`."""
         model = self._model
         features = {model.name, *filter(model.has, get_args(Part))}
         features |= {"resid"} & {name for own in model.row_columns() for name in own.names}
         if model.has_option("vcov"):
             features.add("vcov=")
-        return super()._features() | features
+        return features_of(self) | features
 
     @cached_property
     def _statistics(self) -> dict[str, Any]:

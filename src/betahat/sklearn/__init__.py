@@ -8,6 +8,7 @@ if find_spec("sklearn") is None:
         name="sklearn",
     )
 
+from betahat.base import habits, namespaces
 from betahat.sklearn.classifiers import (
     KNeighborsClassifier,
     LinearDiscriminantAnalysis,
@@ -45,3 +46,5 @@ __all__ = [
     "RobustRegression",
     "TweedieRegressor",
 ]
+
+namespaces.guide(__name__, habits.ESTIMATORS)

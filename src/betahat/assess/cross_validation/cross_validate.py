@@ -21,6 +21,7 @@ from betahat.assess.evaluation import OFFSET_CREDITED, Evaluation, original_scal
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
+from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.confusion_matrix import Confusion, Costs
@@ -208,6 +209,7 @@ class CrossValidation(Displayed):
         return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), notes)
 
 
+@checks_keywords
 def cross_validate(
     formula: str,
     data: object,

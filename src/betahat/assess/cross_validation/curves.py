@@ -32,6 +32,7 @@ from betahat.assess.metric_sums import metrics_of
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, warn
+from betahat.base.keywords import checks_keywords
 from betahat.base.progress import track
 from betahat.design import Block
 from betahat.design.roles import amount
@@ -97,6 +98,7 @@ class Flexibility(Curve):
         return replace(super().summary(), closing=closing)
 
 
+@checks_keywords
 def flexibility(
     formula: str,
     data: object,
@@ -177,6 +179,7 @@ def flexibility(
     return Flexibility(**vars(curve), best=values[best], one_se=values[next(near, best)])
 
 
+@checks_keywords
 def learning_curve(
     formula: str,
     data: object,

@@ -23,7 +23,7 @@ from betahat.base.errors import (
     require_count,
     warn,
 )
-from betahat.base.keywords import as_list
+from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.progress import track
 from betahat.design.learn.opening import completeness_of
 from betahat.design.missing.complete_cases import Completeness
@@ -85,6 +85,7 @@ class BiasVariance(Displayed):
         }
 
 
+@checks_keywords
 def bias_variance(
     formula: str | Sequence[str],
     data: object,
