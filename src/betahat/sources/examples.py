@@ -35,6 +35,9 @@ EXAMPLES = (
     Example("caravan", 5_822, "Who buys caravan insurance", "Purchase ~ PPERSAUT + MKOOPKLA"),
     Example("auto", 392, "Fuel economy of cars, 1970 to 1982", "mpg ~ poly(horsepower, 2) + year"),
     Example("carseats", 400, "Child car seat sales (simulated)", "Sales ~ Price + ShelveLoc"),
+    Example("hitters", 322, "Baseball players' salaries in 1987", "Salary ~ Hits + Years"),
+    Example("wage", 3_000, "Wages of men, 2003 to 2009", "wage ~ ns(age, df=4) + education"),
+    Example("portfolio", 100, "Returns of two assets (simulated)", "Y ~ X"),
     Example("iris", 150, "Flowers of three iris species", "Sepal.Length ~ Petal.Length + Species"),
 )
 
@@ -46,7 +49,8 @@ def example(name: str) -> "pl.DataFrame":
     Parameters
     ----------
     name
-        "default", "smarket", "caravan", "auto", "carseats" or "iris".
+        "default", "smarket", "caravan", "auto", "carseats", "hitters", "wage", "portfolio" or
+        "iris".
 
     Examples
     --------
