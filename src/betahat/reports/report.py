@@ -150,7 +150,8 @@ def report(
     if threshold is not None and not isinstance(result, Fit) and not any(p.slider for p in parts):
         raise BetahatError("A threshold needs two classes among the rows. Leave it out.")
     heading = heading if title is None else str(title)
-    made = Report(heading, render(heading, result.formula, parts))
+    subject = result.subject if isinstance(result, Comparison) else result.formula
+    made = Report(heading, render(heading, subject, parts))
     if path is not None:
         made.save(path)
     return made
@@ -272,7 +273,7 @@ def comparison_report(
             fitted = replace(fitted, heading="The best model, refitted to the training rows")
             judgement = of_evaluation(tested, threshold, Gallery(HELD_OUT))[:1]  # one slider a page
         parts = [*of_comparison(compared, threshold), fitted, *judgement, *others]
-    return Report(_COMPARISON, render(_COMPARISON, compared.formula, parts))
+    return Report(_COMPARISON, render(_COMPARISON, compared.subject, parts))
 
 
 def _of_best(model: Model, data: object) -> list[Section]:

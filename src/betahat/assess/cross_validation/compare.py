@@ -76,6 +76,15 @@ class Comparison(Displayed):
         return self.results[self.best].formula
 
     @property
+    def subject(self) -> str:
+        """The formula that all the models share; or else what they predict."""
+        fitted = [each.formula for name, each in self.results.items() if name != BASELINE]
+        if len(set(fitted)) == 1:
+            return fitted[0]
+        responses = dict.fromkeys(parse(formula).response.text for formula in fitted)
+        return f"{len(set(fitted))} formulas for {' and '.join(responses)}"
+
+    @property
     def rocs(self) -> dict[str, Roc]:
         """For two classes, each model's out-of-fold ROC curve."""
         found = {name: each.roc for name, each in self.results.items() if name != BASELINE}
@@ -184,7 +193,7 @@ class Comparison(Displayed):
         """Describe the folds, the table and the best model."""
         columns = {k: v[: len(self.results)] for k, v in self.tidy_columns().items()}
         columns["paired SE"] = columns.pop("difference_std_error")
-        hidden = {"reason", "std_error", "mse", *self.unfair_metrics}
+        hidden = {"reason", "std_error", *({"mse"} - {self.by}), *self.unfair_metrics}
         shown = {k: v for k, v in columns.items() if k not in hidden}
         best = self.results[self.best]
         closing = [("Best", f"{self.best}, with {self.by} {number(best.metrics[self.by])}")]
@@ -196,7 +205,7 @@ class Comparison(Displayed):
         if close := self.within_2_se:
             closing.append(("Within 2 SE", ", ".join(close)))
         failed = failure_notes(self.failures)
-        title = f"Comparison of models: {self.formula}"
+        title = f"Comparison of models: {self.subject}"
         facts = best.facts({name: each.n_unscored for name, each in self.results.items()})
         return Summary(title, facts, [Grid(shown)], closing, [*failed, *self.notes])
 
