@@ -287,7 +287,7 @@ _PLOTTED = {
     ("plane", "rows"): "boundaries descent fitted regions",
     ("lda", "rows"): "distributions projection",
     ("line", "rows"): "densities",
-    ("event ~ x0 + x1", "rows"): "scatter",
+    ("event ~ x0 + x1", "rows"): "pairs scatter",
     ("logit",): "coefficients convergence",
     ("lasso",): "path tuning",
     ("compared",): "comparison",

@@ -70,6 +70,7 @@ CALLS = {
     "learning_curve": lambda: ([bh.learning_curve("v ~ z", awkward(), folds=3)], "ols"),
     "means": lambda: ([bh.means(logit(), awkward(), G)], LEVELS[1]),
     "observed": lambda: ([bh.knn_regression(f"`{X}` ~ z", awkward()), awkward()], X),
+    "pairs": lambda: ([f"`{Y}` ~ `{X}` + z", awkward()], X),
     "path": lambda: ([bh.lasso(FORMULA, awkward(), penalty=[0.1, 0.01], folds=3)], X),
     "precision_recall": lambda: ([compared()], X),
     "projection": lambda: ([bh.lda(FORMULA, awkward()), awkward()], CLASSES[0]),
@@ -103,7 +104,7 @@ def points(ax):
 def test_each_plot_draws_names_as_text_on_the_given_axes_and_changes_no_settings(name):
     arguments, shown = CALLS[name]()
     figure, before = Figure(), dict(matplotlib.rcParams)
-    several = name in ("diagnostics", "distributions", "drift", "random_effects", "terms")
+    several = name in ("diagnostics", "distributions", "drift", "pairs", "random_effects", "terms")
     where = {"axes": figure.subplots(2, 2)} if several else {"ax": figure.subplots()}
     assert getattr(bh.plot, name)(*arguments, **where) is figure
     assert shown in words(figure)
@@ -120,12 +121,14 @@ def test_each_plot_refuses_what_it_cannot_draw_and_leaves_no_figure(name):
         "dose_response",
         "fitted",
         "observed",
+        "pairs",
         "projection",
         "regions",
         "terms",
     )
     takes_name = name in ("dose_response", "event_study")
-    with pytest.raises(bh.BetahatError, match=f"plot.{name} needs"):
+    message = "pairs takes a formula" if name == "pairs" else f"plot.{name} needs"
+    with pytest.raises(bh.BetahatError, match=message):
         getattr(bh.plot, name)(3, *[awkward()] * takes_data, *["z"] * takes_name)
     assert not pyplot.get_fignums()
 

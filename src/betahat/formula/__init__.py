@@ -14,7 +14,14 @@ from betahat.formula.nodes import (
     walk,
     with_constants,
 )
-from betahat.formula.parser import ABSORBING, Formula, effects_refused, parse, parse_expression
+from betahat.formula.parser import (
+    ABSORBING,
+    Formula,
+    effects_refused,
+    parse,
+    parse_expression,
+    parse_variables,
+)
 from betahat.formula.terms import Terms, full_coding, is_smooth
 
 __all__ = [
@@ -37,6 +44,7 @@ __all__ = [
     "is_steep_in",
     "parse",
     "parse_expression",
+    "parse_variables",
     "setting",
     "span_of",
     "unwrapped",

@@ -163,6 +163,19 @@ def parse(text: str) -> Formula:
     return _parse(text)
 
 
+def parse_variables(text: str) -> Formula:
+    """Read a formula that may have no left side, as "~ a + b". Its response is then a constant."""
+    reader = Reader(text)
+    if reader.ahead.kind != "~":
+        return parse(text)
+    reader.expect("~", "")
+    right = _part(reader.expression(INFIX["|"]))
+    reader.expect("end", "")
+    variables = [with_constants(x, CONSTANTS) for x in leaves(right)]
+    columns = dict.fromkeys(name for variable in variables for name in columns_of(variable))
+    return Formula(text, Number(0.0), DOT in variables, tuple(columns), right)
+
+
 @lru_cache(maxsize=64)
 def _parse(text: str) -> Formula:
     reader = Reader(text)

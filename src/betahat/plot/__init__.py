@@ -26,6 +26,7 @@ from betahat.plot.planes import boundaries, regions, scatter
 from betahat.plot.predictions import fitted
 from betahat.plot.relative_effects import dose_response, event_study
 from betahat.plot.residuals import diagnostics, observed
+from betahat.plot.scatterplot_matrix import pairs
 from betahat.plot.term_effects import terms
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "learning_curve",
     "means",
     "observed",
+    "pairs",
     "path",
     "precision_recall",
     "projection",

@@ -10,7 +10,7 @@ from betahat.assess.yardstick import Outcomes, family_of, has_exposure
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.design import Block, Rows
 from betahat.metrics.arithmetic import ratio
-from betahat.plot import canvas
+from betahat.plot import overlays
 from betahat.plot.sampling import Sample
 from betahat.results.model import Model, has_classes
 from betahat.sources import Batch
@@ -90,7 +90,7 @@ def draw_bins(
 ) -> Floats:
     """Draw each curve's bins about it, and return their heights."""
     heights = []
-    colours = canvas.palette(len(curves))
+    colours = [stroke["color"] for stroke in overlays.next_strokes(ax, len(curves))]
     for xs, ratios, curve, shift, colour in zip(*bins, curves, shifts, colours, strict=True):
         heights.append(ratios * np.interp(xs, grid, curve))
         ax.scatter(xs + shift, heights[-1], s=30, facecolors="white", edgecolors=colour, zorder=3)

@@ -39,6 +39,7 @@ _WIDE = 11.0
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "o^sDvPX<>*"
 _MOST_ENTRIES = 12
+_NOTE = "note"  # marks the text under the axes, which a later plot on them replaces
 _LEAST_LINE = 7.5  # in points, from one name on an axis to the next
 
 
@@ -107,6 +108,8 @@ def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
     if type(ax.xaxis.get_major_locator()) is AutoLocator:
         ax.xaxis.set_major_locator(_RoomyLocator())
     ax.set_ylabel(fill(text(y, 64), 36), **PLAIN)
+    for earlier in [words for words in ax.texts if words.get_gid() == _NOTE]:
+        earlier.remove()
     if note := " ".join(filter(None, notes)):
         ax.annotate(
             fill(text(note, 300), 62 - 4 * lost // 3),
@@ -118,6 +121,7 @@ def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
             va="top",
             fontsize="small",
             color=GREY,
+            gid=_NOTE,
             **PLAIN,
         )
     return ax.figure.figure

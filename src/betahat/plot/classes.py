@@ -6,23 +6,27 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from betahat.assess.simulation.simulate import BayesClassifier, Simulation
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.base.errors import BetahatError, DataError, warn
-from betahat.base.keywords import as_list, checks_keywords
+from betahat.base.errors import BetahatError, DataError
+from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
-from betahat.design import Block, Encoding, Rows, Unseen, prepare
+from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.plot import canvas
-from betahat.plot.predictors import Predictor, find_predictor, predictors_of, synthetic_rows
+from betahat.plot.predictors import Predictor, predictors_of, synthetic_rows
+from betahat.plot.responses import (
+    against_predictors,
+    chosen_predictors,
+    draw_boxes,
+    rows_of_formula,
+)
 from betahat.plot.sampling import Sample, rows_of, take_sample
-from betahat.results.fit import Classifier, class_model_of
+from betahat.results.fit import Classifier, Fit, class_model_of, model_of
 
-MOST_PANELS = 12
 _MOST_LEVELS = 7  # in a stacked bar; the rest are joined
 _POINTS = 2001
 _FITTED_LINE: dict[str, Any] = {"color": "black", "linewidth": 1.5}
@@ -31,21 +35,26 @@ BAYES_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 
 
 @checks_keywords
 def distributions(
-    fit: Classifier | str,
+    fit: Fit | str,
     data: object,
     columns: str | Sequence[str] | None = None,
     *,
     unseen: Unseen = None,
     axes: object = None,
 ) -> Figure:
-    """Draw each predictor's distribution in each class: boxes for numbers, shares for factors.
+    """Draw the response with each predictor, in a panel for each.
+
+    For classes, a panel shows the predictor in each class: boxes for a number, and shares for a
+    factor. A numeric response is drawn against the predictor: points for a number, and boxes for a
+    factor.
 
     Parameters
     ----------
-    fit : Classifier or str
-        A classifier, or just a formula.
+    fit : Fit or str
+        A fit, or just a formula. A formula's numeric response is taken as classes only if it has
+        two values, or up to ten whole ones with five rows each on average. ``C(y)`` always is.
     data : frame, dict, path or source
-        Rows with their classes.
+        Rows with their responses.
     columns : str or list of str, optional
         The predictors to draw; by default the first 12.
     unseen : {"error", "missing"}, optional
@@ -54,21 +63,14 @@ def distributions(
         One for each predictor; by default a new figure.
     """
     if isinstance(fit, str):
-        opened = prepare(fit, data, response="classes")
+        opened = rows_of_formula(fit, data)
     else:
-        model = class_model_of(fit, "plot.distributions")
-        opened = rows_of(model, data, unseen)
+        opened = rows_of(model_of(fit, "plot.distributions"), data, unseen)
     with opened as rows:
-        design, classes = rows.design, classes_of(rows)
-        chosen = known = predictors_of(design)
-        if columns is not None:
-            names = as_list(columns, "columns", canvas.MOST_DRAWN)
-            chosen = [find_predictor(known, name, "columns") for name in names]
-        elif len(known) > MOST_PANELS:
-            warn(f"Drew {MOST_PANELS} of {len(known):,} predictors. Name others with columns=.")
-            chosen = known[:MOST_PANELS]
-        if not chosen:
-            raise BetahatError("There is no predictor to draw. Add a term, or name a column.")
+        design, chosen = rows.design, chosen_predictors(rows.design, columns, "columns")
+        if not (design.n_classes or design.roles.trials):
+            return against_predictors(rows, chosen, axes)
+        classes = classes_of(rows)
         numeric = [each for each in chosen if not each.discrete]
         sample = take_sample(rows, lambda block: [each.numbers(block.batch) for each in numeric])
         levels = {each: each.levels(rows) for each in chosen if each.discrete}
@@ -78,7 +80,9 @@ def distributions(
         if each.discrete:
             _draw_shares(ax, tables[each], list(map(each.written, levels[each])))
         else:
-            _draw_boxes(ax, sample, each, len(classes))
+            values, colours = each.numbers(sample.block.batch), canvas.palette(len(classes))
+            draw_boxes(ax, sample, values, sample.block.y, colours, upright=False)
+            each.mark(ax.xaxis)
         canvas.name_rows(ax, classes)
         x, note = ("Share of the class", "") if each.discrete else (each.name, sample.note)
         figure = canvas.finish(ax, each.name, x, design.response.expr.text, note)
@@ -142,27 +146,6 @@ def _draw_shares(ax: Axes, shares: Floats, names: list[str]) -> None:
     canvas.legend(ax, keys, beside=True)
 
 
-def _draw_boxes(ax: Axes, sample: Sample, predictor: Predictor, n_classes: int) -> None:
-    values, codes = predictor.numbers(sample.block.batch), sample.block.y
-    present, boxes, outliers = np.unique(codes), [], []
-    for code in present.tolist():
-        own = values[codes == code]
-        low, middle, high = sample.quantiles(values, [0.25, 0.5, 0.75], codes == code)
-        near = np.abs(own - (low + high) / 2) <= 2 * (high - low)  # Tukey's fences
-        boxes.append((own[near].min(), low, middle, high, own[near].max()))
-        outliers.append(np.unique(own[~near]))
-    # Each part is drawn for all classes at once, since every artist is slow to lay out.
-    least, low, middle, high, most = np.array(boxes).T
-    palette = to_rgba_array(canvas.palette(n_classes))
-    ax.hlines(present, least, most, color=palette[present], linewidth=1)
-    ax.barh(present, high - low, 0.55, low, color=palette[present], alpha=0.55)
-    ax.vlines(middle, present - 0.275, present + 0.275, color="black", linewidth=1.5)
-    far = present.repeat(list(map(len, outliers)))
-    ax.scatter(np.concatenate(outliers), far, color=palette[far], s=9, alpha=0.5, linewidths=0)
-    ax.use_sticky_edges = False
-    predictor.mark(ax.xaxis)
-
-
 @checks_keywords
 def densities(
     fit: Classifier | str | Simulation,
@@ -196,7 +179,7 @@ def densities(
         fit = fit.formula
     (data, truth), model = with_truth(data, bayes), None
     if isinstance(fit, str):
-        opened = prepare(fit, data, response="classes")
+        opened = rows_of_formula(fit, data)
     else:
         model = class_model_of(fit, "plot.densities")
         model.design.require_no_effects("plot.densities")
@@ -271,8 +254,14 @@ def _normal(grid: Floats, means: Floats, std_devs: Floats) -> Floats:
 
 def classes_of(rows: Rows) -> Sequence[Label]:
     """Return the rows' classes, refusing counts of trials."""
-    if not rows.design.n_classes:
+    if rows.design.roles.trials:
         raise DataError("This plot needs one class a row, not counts of trials. Use plot.fitted.")
+    if not rows.design.n_classes:
+        response = rows.design.response.expr
+        raise DataError(
+            f"This plot needs classes, but {response.text!r} looks like a measurement. Use "
+            f"plot.scatter; or, if each value is a class, write C({response.source})."
+        )
     return rows.design.response.levels or ()
 
 

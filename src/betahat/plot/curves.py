@@ -69,7 +69,7 @@ def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
         (mark,) = ax.plot(places[k], result.held_out[k], shape, ms=size, mfc="none", color="black")
         entries.append((mark, f"{name}: {value}"))
     canvas.legend(ax, entries)
-    title = f"Flexibility of {result.spec!r}"
+    title = f"Flexibility of {result.spec!r}: {result.formula}"
     return canvas.finish(ax, title, result.parameter, METRICS[result.by].title)
 
 
@@ -80,7 +80,7 @@ def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
         raise canvas.refusal(result, "learning_curve", "the result of bh.learning_curve")
     ax = canvas.panel(ax)
     canvas.legend(ax, _draw_errors(ax, result)[1])
-    title = f"Learning curve of {result.spec!r}"
+    title = f"Learning curve of {result.spec!r}: {result.formula}"
     return canvas.finish(ax, title, "Training rows", METRICS[result.by].title)
 
 

@@ -48,8 +48,9 @@ def coefficients(
     fit : Fit
         Any fit with coefficients.
     terms : str or list of str, optional
-        Names from `fit.terms`. By default all but the intercept or cutpoints; of more than 30,
-        those that are most standard errors from zero.
+        Names from `fit.terms`, or of terms such as a factor, for all their coefficients. By default
+        all but the intercept or cutpoints; of more than 30, those that are most standard errors
+        from zero.
     exponentiate : bool
         Draw odds, rate or risk ratios, or whichever the link gives, on a log axis.
     level : float
@@ -68,7 +69,8 @@ def coefficients(
         strongest, cut = _strongest(strength[places], "are most standard errors from zero")
         places = places[strongest]
     else:
-        places = find_coefficients(terms, model.terms)
+        groups = {x.name: model.places(x.columns).tolist() for x in model.design.layout.terms}
+        places = find_coefficients(terms, model.terms, groups)
     if not len(places):
         raise BetahatError("There is no coefficient to draw. Add a term, or name one.")
     values = np.array(

@@ -14,10 +14,17 @@ def outcome_name(model: Model) -> str:
             return f"{name} / {design.roles.trials}"
         if model.positive is None:
             return "Probability"
-        return f"Probability of {name} = {label_text(model.positive)}"
+        return f"Probability of {_event(name, model.positive)}"
     if levels:
-        return f"Share with {name} = {label_text(levels[positive_index(levels)])}"
+        return f"Share with {_event(name, levels[positive_index(levels)])}"
     return name
+
+
+def _event(response: str, label: Label) -> str:
+    """Write that a response has a label; a condition that is true reads best as itself."""
+    if label is True and response.startswith("I("):
+        return response[2:-1]
+    return f"{response} = {label_text(label)}"
 
 
 def baseline(model: LinearModel) -> Label:

@@ -18,7 +18,7 @@ from betahat.metrics.calibration import Calibration
 from betahat.metrics.confusion_matrix import Confusion
 from betahat.metrics.ranking import gains_columns
 from betahat.metrics.roc_curve import Roc
-from betahat.plot import canvas
+from betahat.plot import canvas, overlays
 
 T = TypeVar("T", Roc, Confusion, Calibration)
 
@@ -49,12 +49,13 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
     curves, rows = _several(results, Roc, "roc")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
-    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+    strokes = overlays.next_strokes(ax, len(curves))
+    for (name, curve), stroke in zip(curves.items(), strokes, strict=True):
         (line,) = ax.plot(*roc_points(curve), **stroke)
         area = "no AUC" if np.isnan(curve.auc) else f"AUC {curve.auc:.3f}"
         entries.append((line, f"{name}  {area}".strip()))
     _unit_square(ax)
-    canvas.legend(ax, entries, loc="lower right")
+    rows = _add_legend(ax, entries, rows, always=True, loc="lower right")
     across, up = "False positive rate (1 − specificity)", f"Sensitivity{_event(curves)}"
     note = ""
     if any(isinstance(each, CrossValidation | Comparison) for _, each in _named(results)):
@@ -67,7 +68,8 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
     """Draw precision against recall, with average precisions. It takes what `roc` takes."""
     curves, rows = _several(results, Roc, "precision_recall")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
-    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+    strokes = overlays.next_strokes(ax, len(curves))
+    for (name, curve), stroke in zip(curves.items(), strokes, strict=True):
         table = corners(curve)
         found = table["tp"] + table["fp"] > 0
         recall, precision = table["sensitivity"][found], table["precision"][found]
@@ -77,7 +79,7 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
         share = curve.positives.size / (curve.positives.size + curve.negatives.size)
         ax.axhline(share, **canvas.GUIDE)
     _unit_square(ax)
-    canvas.legend(ax, entries)
+    rows = _add_legend(ax, entries, rows, always=True)
     title, note = f"Precision and recall{rows}", "The dotted line is the precision of guessing."
     return canvas.finish(ax, title, f"Recall{_event(curves)}", "Precision", note)
 
@@ -153,7 +155,8 @@ def calibration(results: object, *, ax: Axes | None = None) -> Figure:
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [0, 1], **canvas.GUIDE)
     top = 0.0
-    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+    strokes = overlays.next_strokes(ax, len(curves))
+    for (name, curve), stroke in zip(curves.items(), strokes, strict=True):
         table = curve.table()
         ax.vlines(table["predicted"], table["conf_low"], table["conf_high"], stroke["color"], lw=1)
         shape = canvas.marker(len(entries))
@@ -161,8 +164,7 @@ def calibration(results: object, *, ax: Axes | None = None) -> Figure:
         entries.append((line, name))
         top = max(top, *table["predicted"], *table["conf_high"])
     _unit_square(ax, 1.0 if top > 0.5 else 1.05 * top)
-    if len(entries) > 1:
-        canvas.legend(ax, entries, loc="upper left")
+    rows = _add_legend(ax, entries, rows, loc="upper left")
     across, note = f"Predicted probability{_event(curves)}", "Bins of rows, with 95% intervals."
     return canvas.finish(ax, f"Calibration{rows}", across, "Observed rate", note)
 
@@ -197,7 +199,8 @@ def gains(results: object, *, lift: bool = False, ax: Axes | None = None) -> Fig
     curves, rows = _several(results, Roc, "gains")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     ax.plot([0, 1], [lift, 1], **canvas.GUIDE)
-    for (name, curve), stroke in zip(curves.items(), canvas.strokes(len(curves)), strict=True):
+    strokes = overlays.next_strokes(ax, len(curves))
+    for (name, curve), stroke in zip(curves.items(), strokes, strict=True):
         table = gains_columns(curve.negatives, curve.positives, 100)
         shares, heights = np.append(0, table["share"]), np.append(0, table["gain"])
         if lift:
@@ -206,7 +209,7 @@ def gains(results: object, *, lift: bool = False, ax: Axes | None = None) -> Fig
         entries.append((line, f"{name}  KS {curve.ks:.3f}".strip()))
     if not lift:
         _unit_square(ax)
-    canvas.legend(ax, entries, loc="upper right" if lift else "lower right")
+    rows = _add_legend(ax, entries, rows, always=True, loc="upper right" if lift else "lower right")
     title, up = ("Lift", "Cumulative lift") if lift else ("Gains", "Share found")
     across = "Share of rows, from the highest score down"
     return canvas.finish(ax, title + rows, across, up + _event(curves))
@@ -277,6 +280,12 @@ def _several(results: object, kind: type[T], plot: str) -> tuple[dict[str, T], s
     if len(kinds := {rows for _, rows in found.values()}) == 1:
         return {name: own for name, (own, _) in found.items()}, kinds.pop()
     return {name + rows: own for name, (own, rows) in found.items()}, ""
+
+
+def _add_legend(ax: Axes, entries: list[tuple[Any, str]], rows: str, **options: Any) -> str:
+    """Add curves to the legend, and return `rows` for the title if all on the axes are of them."""
+    overlays.add(ax, overlays.Layer(title=rows.strip().strip("()")), entries, **options)
+    return rows if overlays.title(ax) else ""
 
 
 def _model(result: object) -> str:

@@ -15,7 +15,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, DataError, require_flag
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
-from betahat.design import Block, Encoding, Rows, Unseen, prepare
+from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.design.subsets import without_random
 from betahat.plot import canvas
 from betahat.plot.classes import (
@@ -33,6 +33,12 @@ from betahat.plot.predictors import (
     predictors_of,
     synthetic_rows,
     typical_values,
+)
+from betahat.plot.responses import (
+    against_predictors,
+    chosen_predictors,
+    response_axis,
+    rows_of_formula,
 )
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.fit import Classifier, Fit, class_model_of, model_of
@@ -78,30 +84,53 @@ def scatter(
     x: str | None = None,
     y: str | None = None,
     *,
-    ax: Axes | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Draw two numeric predictors against each other, by class. It needs no fit.
+    """Draw the rows of a formula, with no fit.
+
+    A numeric response is drawn against each predictor, in a panel for each. Classes are drawn in
+    the plane of two numeric predictors. `distributions` says which numbers are taken as classes.
 
     Parameters
     ----------
     formula : str or Simulation
-        Such as ``"default ~ balance + income"``. A simulation brings its own rows.
+        Such as ``"mpg ~ weight"`` or ``"default ~ balance + income"``. A simulation brings its own
+        rows.
     data : frame, dict, path or source
-        Rows with their classes.
+        Rows with their responses.
     x, y : str, optional
-        By default, the first two numeric predictors.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw; by default a new figure.
+        For classes, by default the first two numeric predictors. For a numeric response, `x` picks
+        one panel, and `y` gives the plane of two predictors, coloured by the response.
+    ax : matplotlib.axes.Axes or list of them, optional
+        One for each panel; by default a new figure.
     """
     if isinstance(formula, Simulation):
         data = formula.data if data is None else data
         formula = formula.formula
     canvas.require(formula, str, "scatter", "a formula or a simulation")
-    with prepare(formula, with_truth(data, None)[0], response="classes") as rows:
-        plane, name = _plane(rows, x, y), rows.design.response.expr.text
+    with rows_of_formula(formula, with_truth(data, None)[0]) as rows:
+        name = rows.design.response.expr.text
+        if not rows.design.n_classes:
+            if y in (None, name):
+                return against_predictors(rows, chosen_predictors(rows.design, x, "x"), ax)
+            return _coloured_by_response(rows, x, y, ax)
+        plane = _plane(rows, x, y)
     ax = canvas.panel(ax, _SIZE)
     canvas.legend(ax, draw_points(ax, plane.sample, plane.classes), name)
     return plane.finish(ax, f"Classes of {name}")
+
+
+def _coloured_by_response(rows: Rows, x: str | None, y: str | None, given: object) -> Figure:
+    across, up = _axes(rows.design, x, y)
+    sample = take_sample(rows, lambda b: [across.numbers(b.batch), up.numbers(b.batch), b.y])
+    ax, response = canvas.panel(given, _SIZE), response_axis(rows)
+    (xs, ys, shades), style = sample.values, canvas.dots(len(sample.block))
+    style["alpha"] = 0.9
+    key = ax.figure.colorbar(ax.scatter(xs, ys, c=shades, **style), ax=ax)
+    key.set_label(canvas.text(response.name, 48), **canvas.PLAIN)
+    response.mark(key.ax.yaxis)
+    title = f"{response.name} by {across.name} and {up.name}"
+    return _Plane(across, up, (), sample).finish(ax, title)
 
 
 @checks_keywords

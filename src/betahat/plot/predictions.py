@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import number
-from betahat.base.errors import BetahatError, DataError, require_share
+from betahat.base.errors import BetahatError, DataError, listing, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import OTHER_LEVEL, Label, label_text
 from betahat.design import Block, Rows, Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
 from betahat.formula.inverses import apply_inverse
-from betahat.plot import binned, canvas
+from betahat.plot import binned, canvas, overlays
 from betahat.plot.outcomes import outcome_name
 from betahat.plot.predictors import (
     Predictor,
@@ -41,10 +41,11 @@ from betahat.results.intervals import (
 )
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
-from betahat.sources import Batch
+from betahat.sources import Batch, as_source
 from betahat.vcov.wald import critical_value
 
 _POINTS = 200
+_NUDGE = 0.12  # along a factor, from one fit's points to those of the next
 _MOST_GROUPS = 12
 _MOST_GROUPS_UNASKED = 6
 
@@ -59,7 +60,7 @@ class Curve(NamedTuple):
 
 @checks_keywords
 def fitted(
-    fit: Fit,
+    fit: Fit | Sequence[Fit] | Mapping[str, Fit],
     data: object,
     x: str | None = None,
     *,
@@ -81,8 +82,9 @@ def fitted(
 
     Parameters
     ----------
-    fit : Fit
-        Any fitted model.
+    fit : Fit, or a list or dict of them
+        Any fitted model. Several, of one response, get a colour each and no prediction bands. A
+        dict names them in the legend. Drawing again on the same `ax` also adds a fit.
     data : frame, dict, path or source
         Rows with their responses.
     x : str, optional
@@ -108,7 +110,54 @@ def fitted(
     >>> bh.plot.fitted(fit, "example:default").axes[0].get_xlabel()
     'balance'
     """
-    model = model_of(fit, "plot.fitted")
+    pictures: list[_Picture] = []
+    models, source = canvas.named_models(fit, "fitted", model_of), as_source(data)
+    for model in models.values():
+        pictures.append(_picture(model, source, x, by, level, scale, unseen, len(models) == 1))
+        x = pictures[0].along.name
+    if len(responses := dict.fromkeys(each.response for each in pictures)) > 1:
+        raise BetahatError(
+            f"These fits predict {listing(responses)}, which cannot share an axis. Draw them "
+            'apart, or pass scale="original" if they are transforms of one column.'
+        )
+    if len({each.levels for each in pictures}) > 1:
+        raise BetahatError(f"These fits do not have the same levels of {x!r}. Draw them apart.")
+    ax = canvas.panel(ax, canvas.columns_size(len(pictures[0].levels)))
+    for name, picture in zip(models, pictures, strict=True):
+        _draw(ax, picture, name if isinstance(fit, Mapping) else "")
+    first, title = pictures[0], overlays.title(ax) or f"Fits of {pictures[0].response}"
+    return canvas.finish(ax, title, first.along.name, first.outcome, *overlays.notes(ax))
+
+
+class _Picture(NamedTuple):
+    """All that is drawn of one fit."""
+
+    model: Model
+    response: str
+    outcome: str
+    along: Predictor
+    levels: Sequence[Label]  # of `along`, if it is a factor
+    grid: Array
+    curves: list[Curve]
+    heading: str  # of the curves' names
+    sample: Sample
+    xs: Floats
+    ys: Floats
+    owners: Ints | None  # the curve that each row belongs to
+    bins: binned.Bins | None  # drawn in place of the rows
+    notes: list[str]
+
+
+def _picture(
+    model: Model,
+    data: object,
+    x: str | None,
+    by: object,
+    level: float,
+    scale: Scale,
+    unseen: Unseen,
+    alone: bool,
+) -> _Picture:
     typical = "Random effects are at zero." * model.has("random")
     model = model.population if has_coefficients(model) else model
     if model.design.conditional:
@@ -171,47 +220,53 @@ def fitted(
             )
             bins, scaled = binned.bins_of(model, rows, locate, edges, len(curves)), binned.NOTE
 
-    ax = canvas.panel(ax, canvas.columns_size(len(levels)))
-    shifts = np.zeros(len(curves))
-    if along.discrete:
-        shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
-        xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
-        canvas.name_ticks(ax.xaxis, list(map(along.written, levels)))
-    else:
-        along.mark(ax.xaxis)
     # Levels that are not listed are pooled with the last.
     owners = group.codes(batch, groups) % len(groups) if group and group.discrete else None
-    many = has_classes(model) and len(model.classes) > 2
+    if has_classes(model) and len(model.classes) > 2:
+        owners = sample.block.y
+    if not alone:
+        curves = [curve._replace(bands=curve.bands[:1]) for curve in curves]
     if original is not model:
         undo = partial(apply_inverse, require_inverse(model.design.response.expr).steps)
         curves = [Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
         ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
-    if bins:
-        ys = binned.draw_bins(ax, bins, grid, [curve.values for curve in curves], shifts)
-    else:
-        _draw_rows(ax, model, sample, xs, ys, sample.block.y if many else owners, shifts)
-    if bins or (model.has("mle") and not has_classes(model)):
-        curves = _clip_bands(ax, curves, ys)
-    entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
-    if len(entries) > 1:
-        title = group.name if group else model.design.response.expr.text
-        canvas.legend(ax, entries, title, beside=along.discrete)
     kinds = ["confidence", "confidence (inner) and prediction (outer)"]
     scope = ", of the change from the average row" * bool(model.design.absorbed)
     anchored = predictors_of(model.design, absorbed=True)
     bands = max(len(curve.bands) for curve in curves)
-    return canvas.finish(
-        ax,
-        model.title,
-        along.name,
-        outcome_name(original),
+    notes = [
         f"{level * 100:g}% {kinds[bands - 1]} intervals{scope}." if bands else "",
         held_note({x: x.value(batch, sample.anchor) for x in anchored} | held, [along, group]),
         scaled,
         typical,
         "" if bins else sample.note,
         *model.caveats,
-    )
+    ]
+    response, heading = original.design.response.expr.text, model.design.response.expr.text
+    lines = along, levels, grid, curves, group.name if group else heading
+    points = sample, xs, ys, owners, bins
+    return _Picture(model, response, outcome_name(original), *lines, *points, notes)
+
+
+def _draw(ax: Axes, picture: _Picture, name: str) -> None:
+    """Add one fit's rows and curves to the axes."""
+    model, along, grid, curves = picture.model, picture.along, picture.grid, picture.curves
+    shifts, xs, ys = np.zeros(len(curves)), picture.xs, picture.ys
+    if along.discrete:
+        shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
+        xs = xs + np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
+        canvas.name_ticks(ax.xaxis, list(map(along.written, picture.levels)))
+    else:
+        along.mark(ax.xaxis)
+    if picture.bins:
+        ys = binned.draw_bins(ax, picture.bins, grid, [curve.values for curve in curves], shifts)
+    else:
+        _draw_rows(ax, model, picture.sample, xs, ys, picture.owners, shifts)
+    if picture.bins or (model.has("mle") and not has_classes(model)):
+        curves = _clip_bands(ax, curves, ys)
+    entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
+    layer = overlays.Layer.of(model, name, picture.notes)
+    overlays.add(ax, layer, entries, picture.heading, beside=along.discrete)
 
 
 def _locate(
@@ -383,16 +438,24 @@ def _draw_rows(
     block, style = sample.block, canvas.dots(len(xs))
     colours: Any = canvas.GREY
     if owners is not None:
-        colours, xs = np.array(canvas.palette(len(shifts)))[owners], xs + shifts[owners]
+        palette = [stroke["color"] for stroke in overlays.next_strokes(ax, len(shifts))]
+        colours, xs = np.array(palette)[owners], xs + shifts[owners]
     if not has_classes(model) or block.trials is not None:
-        ax.scatter(xs, ys, c=colours, **style | {"alpha": style["alpha"] * 0.5})
+        _scatter_once(ax, xs, ys, c=colours, **style | {"alpha": style["alpha"] * 0.5})
         return
     # Each group has its own strip of ticks, so that none hides another.
     strip = 0.0 if owners is None else owners / len(shifts) * 0.04 * min(len(shifts), 4)
     above = (block.y == model.event) & (len(model.classes) == 2)
     ys = np.where(above, 1.04 + strip, -0.04 - strip)
-    ax.scatter(xs, ys, c=colours, marker="|", s=26, linewidths=0.7, alpha=style["alpha"])
+    _scatter_once(ax, xs, ys, c=colours, marker="|", s=26, linewidths=0.7, alpha=style["alpha"])
     ax.set_yticks(np.linspace(0, 1, 6))
+
+
+def _scatter_once(ax: Axes, xs: Floats, ys: Floats, **style: Any) -> None:
+    """Draw points, unless an earlier fit drew the same ones, which they would darken."""
+    points = np.column_stack([xs, ys])
+    if not any(np.array_equal(drawn.get_offsets(), points) for drawn in ax.collections):
+        ax.scatter(xs, ys, **style)
 
 
 def draw_curves(
@@ -400,14 +463,15 @@ def draw_curves(
 ) -> list[tuple[Any, str]]:
     """Draw lines with bands, or at `shifts` points with bars, and return a legend's entries."""
     entries, scale = [], 1.0 if len(grid) * len(curves) <= 24 else 0.5
-    for place, (curve, stroke) in enumerate(zip(curves, canvas.strokes(len(curves)), strict=True)):
+    strokes, nudge = overlays.next_strokes(ax, len(curves)), _NUDGE * len(overlays.layers(ax))
+    for place, (curve, stroke) in enumerate(zip(curves, strokes, strict=True)):
         colour = stroke["color"]
         if shifts is None:
             (line,) = ax.plot(grid, curve.values, linewidth=2, **stroke)
             for (low, high), alpha in zip(curve.bands, (0.25, 0.08), strict=False):
                 ax.fill_between(grid, low, high, color=colour, alpha=alpha, linewidth=0)
         else:
-            at = grid + shifts[place]
+            at = grid + shifts[place] + nudge / len(curves)
             (line,) = ax.plot(
                 at, curve.values, canvas.marker(place), color=colour, mec="black", ms=7 * scale
             )

@@ -19,7 +19,7 @@ from betahat.design import Encoding, Unseen
 from betahat.design.layout import Placed
 from betahat.design.variables import Variable
 from betahat.formula import Expr, columns_of, parse
-from betahat.plot import canvas
+from betahat.plot import canvas, overlays
 from betahat.plot.estimates import LARGEST_RATIO, MOST_POINTS, captions, ratio_axis
 from betahat.plot.predictions import Curve, draw_curves
 from betahat.plot.predictors import (
@@ -110,7 +110,7 @@ def event_study(
         ax.ticklabel_format(axis="x", useOffset=False)
     gap = 0.4 * np.diff(places[shown]).min() / len(curves)
     shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * gap
-    _draw(ax, places, curves, shifts, places[base], exponentiate)
+    _draw(ax, model, places, curves, shifts, places[base], exponentiate)
     notes = [f"The reference is {names} = {reference}."]
     for own in item.variables:
         if own is not time and own.levels:
@@ -228,7 +228,7 @@ def dose_response(
         )
 
     ax = canvas.panel(ax)
-    _draw(ax, grid, curves, None, reference, exponentiate, by.name if by else "")
+    _draw(ax, model, grid, curves, None, reference, exponentiate, by.name if by else "")
     bottom = ax.get_xaxis_transform()
     ax.vlines(rug, 0, 0.025, transform=bottom, color=canvas.GREY, linewidth=0.5, alpha=0.6)
     dose.mark(ax.xaxis)
@@ -250,6 +250,7 @@ def _unit(model: LinearModel, exponentiate: bool) -> str:
 
 def _draw(
     ax: Axes,
+    model: LinearModel,
     places: Array,
     curves: Sequence[Curve],
     shifts: Floats | None,
@@ -268,8 +269,7 @@ def _draw(
     ax.axvline(reference, **canvas.GUIDE)
     entries = draw_curves(ax, places, curves, shifts)
     ax.plot(reference, float(exponentiate), "o", color="white", mec="black", ms=7)
-    if len(entries) > 1:
-        canvas.legend(ax, entries, heading)
+    overlays.add(ax, overlays.Layer.of(model), entries, heading)
     if exponentiate:
         ratio_axis(ax.yaxis)
 

@@ -17,7 +17,7 @@ from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.families.links import IDENTITY
 from betahat.families.loss import SeparatingDirection
 from betahat.formula import columns_of
-from betahat.plot import canvas
+from betahat.plot import canvas, overlays
 from betahat.plot.estimates import MOST_POINTS, remark
 from betahat.plot.outcomes import baseline, has_cutpoints
 from betahat.plot.predictions import Curve, draw_curves
@@ -125,9 +125,9 @@ def terms(
         notes = _draw_panel(ax, fixed, sample, held, panel, level, residuals)
         if ax is drawn[0]:
             notes += [sample.note, *model.caveats]
-        figure = canvas.finish(
-            ax, _title(fixed.design, panel), panel.along.name, effect_unit(model), *notes
-        )
+        # Fits that share the axes need not share their terms.
+        title = panel.along.name if len(overlays.layers(ax)) > 1 else _title(fixed.design, panel)
+        figure = canvas.finish(ax, title, panel.along.name, effect_unit(model), *notes)
     return figure
 
 
@@ -263,8 +263,9 @@ def _draw_panel(
         xs = xs if owners is None else xs + shifts[owners]
         notes += _draw_residuals(ax, model, sample, np.array([xs, ys]), owners, curves)
     entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
-    if len(entries) > 1:
-        canvas.legend(ax, entries, by.name if by else "", beside=along.discrete)
+    overlays.add(
+        ax, overlays.Layer.of(model), entries, by.name if by else "", beside=along.discrete
+    )
     partners = {x: held.get(x, x.value(batch, sample.anchor)) for x in panel.partners}
     return [*notes, held_note(partners, [by])]
 

@@ -51,14 +51,19 @@ def read_hypotheses(
     return Hypotheses([text for text, _ in found], rows[:, :-1], -rows[:, -1])
 
 
-def find_coefficients(wanted: str | Sequence[str], names: Sequence[str]) -> Ints:
-    """Return where some coefficients are among a fit's `names`, or refuse."""
-    known = {name: place for place, name in enumerate(names)}
-    listed = as_list(wanted, "terms", limits.COEFFICIENTS)
-    for name in listed:
-        if not isinstance(name, str) or name not in known:
+def find_coefficients(
+    wanted: str | Sequence[str],
+    names: Sequence[str],
+    groups: Mapping[str, Sequence[int]] | None = None,
+) -> Ints:
+    """Return where some coefficients, or all those of some `groups`, are among a fit's `names`."""
+    known, found = {name: place for place, name in enumerate(names)}, list[int]()
+    by_name = {_squeezed(name): own for name, own in (groups or {}).items()}
+    for name in as_list(wanted, "terms", limits.COEFFICIENTS):
+        if not isinstance(name, str) or not (name in known or _squeezed(name) in by_name):
             raise no_such_coefficient(name, known)
-    return np.array([known[name] for name in listed], np.intp)
+        found += [known[name]] if name in known else list(by_name[_squeezed(name)])
+    return np.array(found, np.intp)
 
 
 def no_such_coefficient(name: object, names: Collection[str]) -> BetahatError:

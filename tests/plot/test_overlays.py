@@ -1,0 +1,129 @@
+"""Fits that share axes can be told apart, and titles say what was fitted."""
+
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import betahat as bh
+
+AUTO = bh.example("auto")
+
+
+def degree(count):
+    return bh.ols(f"mpg ~ poly(weight, {count})", AUTO)
+
+
+def legend(ax):
+    box = ax.get_legend()
+    assert len({line.get_color() for line in box.get_lines()}) == len(box.get_lines())
+    return [name.get_text() for name in box.get_texts()]
+
+
+def title(ax):
+    return ax.get_title("left").replace("\n", " ")
+
+
+@pytest.mark.parametrize("in_one_call", [True, False])
+def test_overlaid_fits_have_their_own_colours_and_one_set_of_points(in_one_call):
+    ax, fits = Figure().subplots(), [degree(1), degree(3)]
+    for given in [fits] if in_one_call else fits:
+        bh.plot.fitted(given, AUTO, ax=ax)
+    assert (title(ax), legend(ax)) == ("Least squares", ["poly(weight, 1)", "poly(weight, 3)"])
+    for line, fit in zip(ax.lines, fits, strict=True):
+        assert_allclose(line.get_ydata(), fit.predict({"weight": line.get_xdata()}))
+    assert sum(len(x.get_offsets()) == len(AUTO) for x in ax.collections) == 1
+    assert len(ax.texts) == 1
+
+
+def test_the_legend_has_what_differs_and_the_title_what_is_shared():
+    def drawn(fits):
+        ax = bh.plot.fitted(fits, AUTO).axes[0]
+        return title(ax), legend(ax)
+
+    line, (rough, smooth) = (
+        degree(1),
+        (bh.knn_regression("mpg ~ weight", AUTO, k=k) for k in (1, 9)),
+    )
+    assert drawn([rough, smooth]) == ("Nearest-neighbour regression: mpg ~ weight", ["k=1", "k=9"])
+    assert drawn([line, rough]) == (
+        "Fits of mpg",
+        ["ols, poly(weight, 1)", "knn_regression, k=1, weight"],
+    )
+    assert drawn({"old": line, "new": line})[1] == ["old", "new"]
+    assert drawn([line, line])[1] == ["Fit 1", "Fit 2"]
+
+
+def test_a_note_about_one_fit_names_it():
+    ax = bh.plot.fitted({"a": degree(1), "b": bh.ols("mpg ~ weight + year", AUTO)}, AUTO).axes[0]
+    assert "b: Predicted at year = 76." in ax.texts[0].get_text().replace("\n", " ")
+
+
+def test_cleared_axes_forget_their_fits():
+    ax = bh.plot.fitted(degree(1), AUTO).axes[0]
+    ax.clear()
+    bh.plot.fitted(bh.quantile("mpg ~ weight", AUTO, tau=0.9), AUTO, ax=ax)
+    assert title(ax) == "Quantile regression, tau=0.9: mpg ~ weight"
+    assert ax.get_legend() is None
+
+
+def test_fits_of_different_responses_share_axes_only_in_the_same_units():
+    fits = [degree(1), bh.ols("log(mpg) ~ weight", AUTO)]
+    with pytest.raises(bh.BetahatError, match="cannot share an axis"):
+        bh.plot.fitted(fits, AUTO)
+    assert len(legend(bh.plot.fitted(fits, AUTO, scale="original").axes[0])) == 2
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda fit, ax: bh.plot.terms(fit, AUTO, axes=[ax]),
+        lambda fit, ax: bh.plot.dose_response(fit, AUTO, "weight", ax=ax),
+    ],
+)
+def test_effects_can_be_overlaid(draw):
+    ax = Figure().subplots()
+    for count in (1, 3):
+        draw(degree(count), ax)
+    assert legend(ax) == ["poly(weight, 1)", "poly(weight, 3)"]
+    assert "poly" not in title(ax)
+
+
+@pytest.mark.parametrize("name", ["roc", "precision_recall", "gains", "calibration"])
+def test_curves_from_different_rows_are_not_titled_as_the_last(name):
+    cards, ax = bh.example("default"), Figure().subplots()
+    fit = bh.logit("default ~ balance", cards[:5000])
+    for rows in (cards[:5000], cards[5000:]):
+        getattr(bh.plot, name)(bh.evaluate(fit, rows), ax=ax)
+    assert [x.partition(":")[0] for x in legend(ax)] == ["training rows", "supplied rows"]
+    assert "rows" not in title(ax)
+
+
+def test_a_condition_is_named_as_itself():
+    ax = bh.plot.fitted(bh.logit("I(mpg > 25) ~ weight", AUTO), AUTO).axes[0]
+    assert ax.get_ylabel() == "Probability of mpg > 25"
+
+
+@pytest.mark.parametrize(
+    ("models", "subject"),
+    [
+        (["ols", "robust"], "mpg ~ weight"),
+        (["mpg ~ year"], "mpg ~ year"),
+        (["mpg ~ year", "log(mpg) ~ year"], "2 formulas for "),
+    ],
+)
+def test_a_comparison_is_headed_by_what_it_fitted(models, subject):
+    compared = bh.compare("mpg ~ weight", AUTO, models, folds=3)
+    assert str(compared).startswith(f"Comparison of models: {subject}")
+    assert ("mpg ~ weight" in bh.report(compared).html) == (subject == "mpg ~ weight")
+
+
+def test_a_comparison_shows_the_metric_that_its_differences_are_in():
+    assert " mse " in str(bh.compare("mpg ~ weight", AUTO, ["ols"], by="mse")).split("Best")[0]
+
+
+def test_coefficients_takes_a_factor_by_name():
+    fit = bh.ols("Sales ~ ShelveLoc + Price + Age", "example:carseats")
+    ax = bh.plot.coefficients(fit, ["Age", "ShelveLoc"]).axes[0]
+    shown = [name.get_text() for name in ax.get_yticklabels()]
+    assert shown == ["Age", "ShelveLoc[Good]", "ShelveLoc[Medium]"]
+    assert_allclose(ax.lines[-1].get_xdata(), [fit[name]["estimate"] for name in shown])
