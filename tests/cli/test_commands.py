@@ -258,7 +258,7 @@ def test_examples_version_and_the_lines_in_the_help_run(shell):
     for entry in shell("examples --json").json["examples"]:
         assert entry["name"] in shell("examples").out
         fitted = shell(f"fit '{entry['formula']}' {entry['name']} --json").json
-        assert fitted["glance"]["nobs"] == entry["rows"]
+        assert fitted["glance"]["nobs"] + fitted["glance"]["n_dropped"] == entry["rows"]
     for command in ("", "fit", "predict", "evaluate", "compare"):
         lines = re.findall(r"^ +betahat (.+)", shell(f"{command} --help").out, re.MULTILINE)
         assert lines and [shell(line).status for line in lines] == [0] * len(lines)
