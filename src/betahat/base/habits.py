@@ -12,13 +12,13 @@ from typing import TypeAlias
 
 Table: TypeAlias = Mapping[str, str | tuple[str, ...]]
 
-_PICK = "GroupedFit|QuantileFits? It holds several fits. Pick one by its group or quantile, in []."
+_PICK = "GroupedFit|QuantileFits? It holds several fits. Pick one, as in fits['a'] or fits[0.5]."
 _NO_TESTS = (_PICK, "Fit? It has no standard errors. For those, use bh.ols, bh.logit or bh.glm.")
 _SCORE = (_PICK, "Fit? Score its predictions with `bh.evaluate(fit, data)`.")
 _ABSORBED = "effects? Intervals need the fixed effects as terms, as in 'y ~ x + C(g)'."
 _NO_ROWS = "A fit keeps no rows, so pass them again:"
 _IN_FORMULA = "formula=? Write it in the formula, as in"
-_SUBSET = "`bh.source(data, where='year > 75')`"
+_UNPENALIZED = "formula= ols|logit|glm|poisson? For a penalty, use bh.ridge or bh.lasso."
 
 FUNCTIONS: Table = {
     "lm OLS LinearRegression lsfit": "Use `bh.ols('y ~ x', data)`.",
@@ -170,7 +170,7 @@ ATTRIBUTES: Table = {
         "classes? Use `fit.predict_proba(data)`.",
     ),
     "transform": "Use `fit.project(data)`.",
-    "score accuracy mse rmse": (*_SCORE, "Use `fit.tidy()`."),
+    "score accuracy mse rmse": (*_SCORE, "['metric']? Use `fit.tidy()`."),
     "rsquared r2 r_squared": ("Use `fit.r_squared`.", *_SCORE),
     "rsquared_adj": ("Use `fit.adj_r_squared`.", *_SCORE),
     "prsquared pseudo_rsquared": (
@@ -200,7 +200,8 @@ ATTRIBUTES: Table = {
         "Use `fit.curve().to_pandas()`.",
     ),
     "best_params_ best_estimator_": ("Use `fit.best_spec`.", "Use `fit.best`."),
-    "test_score scores": "Use `fit.tidy()`.",
+    "test_score scores mean": "CrossValidation? Use `fit.tidy()`, or `fit.by_fold()`.",
+    "pred_table": "Classifier? Use `bh.evaluate(fit, data).confusion`.",
     "recall tpr fpr": (
         "Use `fit.sensitivity` and `fit.false_positive_rate`.",
         "Use `fit.curve()`.",
@@ -217,7 +218,7 @@ KEYWORDS: Table = {
     "y endog": f"{_IN_FORMULA} 'y ~ x'. For arrays, the data is {{'y': y, 'x': X}}.",
     "y_true": "Use `truth=`.",
     "y_pred y_score y_prob": ("Use `predicted=`.", "Use `score=`.", "Use `probability=`."),
-    "interval se_fit return_std": (
+    "interval level se_fit return_std": (
         f"predict {_PICK}",
         f"predict {_ABSORBED}",
         "predict wald? Use `fit.predict_interval(data, kind='confidence')`; 'prediction' is for a "
@@ -240,17 +241,19 @@ KEYWORDS: Table = {
     "re_form": "predict|predict_interval random? Use `population=True`.",
     "alpha": (
         "elastic_net? scikit-learn's alpha is like `penalty=0.1`, and glmnet's is `mix=0.5`.",
-        "Its strength is `penalty=0.1`, on standardised columns. For glmnet's alpha, choose "
-        "bh.ridge, bh.lasso or bh.elastic_net.",
+        "scikit-learn's alpha is like `penalty=0.1`, but that acts on standardised columns. For "
+        "glmnet's, choose bh.ridge, bh.lasso or bh.elastic_net.",
+        "ax=|axes=? For transparency, edit the figure that it returns. A plot that has intervals "
+        "takes level=.",
         "Use `level=0.95`, which is 1 - alpha.",
-        "ols|logit|glm|poisson? For a penalty, use bh.ridge or bh.lasso. For the level of "
-        "intervals, use tidy(level=0.95) on the fit.",
+        f"{_UNPENALIZED} For the level of intervals, use tidy(level=0.95) on the fit.",
+        "summary wald? Use `fit.tidy(level=0.95)`, where the level is 1 - alpha.",
     ),
     "conf_level": "Use `level=0.95`.",
     "conf_int": "tidy wald? Leave it out: the intervals are always there.",
     "C lambda_ lam alphas lambdas": (
         "Use `penalty=0.1`, or a list. A larger one shrinks more.",
-        "ols|logit|glm|poisson? For a penalty, use bh.ridge or bh.lasso.",
+        _UNPENALIZED,
     ),
     "l1_ratio L1_wt": ("Use `mix=0.5`.", "formula=? Use bh.elastic_net, which takes mix=."),
     "cov_type se_type robust cov_kwds": (
@@ -266,13 +269,14 @@ KEYWORDS: Table = {
     ),
     "REML reml": "mixed? Use `method='ML'` or 'REML'.",
     "exposure offset": (
+        "predict|predict_interval? An offset is read from the column that the formula names.",
         "ols|glm|poisson|logit|mixed|gam|ridge|lasso|elastic_net? Write it in the formula, as in "
-        "'n ~ x + offset(log(w))'."
+        "'n ~ x + offset(log(w))'.",
     ),
     "fit_intercept intercept hasconst": "ols|glm|poisson|logit|robust|quantile|mixed|ridge|lasso|"
     "elastic_net? The formula has one. To drop it, write 'y ~ 0 + x'.",
     "contrasts": f"{_IN_FORMULA} 'y ~ C(g, sum)'.",
-    "subset": f"data=? Filter the data first, as with {_SUBSET}.",
+    "subset": "data=? Filter the data first, as with `bh.source(data, where='year > 75')`.",
     "na_action missing na_rm": (
         "Rows with missing values are dropped and counted. To fill them, use `impute=True`."
     ),
@@ -284,6 +288,10 @@ KEYWORDS: Table = {
     ),
     "pos_label": "Use `positive=`.",
     "cutoff": "threshold=? With two classes, use threshold=.",
+    "s": "predict penalty? It predicts at `fit.penalty`. For another, refit with penalty=.",
+    "exp": "Use `exponentiate=True`.",
+    "trace verbose": "select? Leave it out: the result prints every step.",
+    "method": "gam? Leave it out: smooths are chosen by REML.",
     "q": "Use `tau=0.5`.",
     "M": "robust? Use `psi='huber'`.",
     "n_neighbors": "Use `k=5`.",
@@ -291,7 +299,8 @@ KEYWORDS: Table = {
     "normalize scale": "Use `standardize=True`.",
     "maxiter max_iter maxit tol disp": "formula=? Leave it out: fits run to convergence.",
     "random_state seed": ("Use `rng=1`.", "Leave it out: nothing here is random."),
-    "cv k K nfolds n_folds n_splits": "Use `folds=10`.",
+    "cv nfolds n_folds n_splits": "Use `folds=10`.",
+    "k K": ("Use `folds=10`.", "Use `criterion='bic'`.", "Use `k=5`."),
     "estimator": "Use `model=`.",
     "scoring": "cross_validate? Leave it out: every metric is computed.",
     "test_size train_size prop": "split? Use `test=0.25`, the share of rows held out.",

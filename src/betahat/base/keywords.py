@@ -1,7 +1,6 @@
 """The arguments of public functions: mending wrong calls, and reading one value or several."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, wraps
 from itertools import islice
@@ -64,7 +63,7 @@ def checks_keywords(
             raise unknown_keyword(function.__name__, name, options, hint(name), features)
         try:
             return function(*args, **keywords)
-        except (TypeError, BetahatError) as error:
+        except (TypeError, ValueError) as error:
             if advice := _diagnose(function, args, keywords, error):
                 raise CallError(advice) from None
             raise
@@ -92,17 +91,8 @@ def _diagnose(
         ours = _our_keyword(name, keyword, *_offered(function, args))
         is_own = ours != _our_keyword("", keyword, ["formula", "data"], ())
         return f"{name} has no option {keyword!r}.{ours}" if is_own else ""
-    if (formula := signature.parameters.get("formula")) and formula.annotation is str and args:
-        usage = f"{name} takes a formula and then the data, as in {name}('y ~ x', data)."
-        if hasattr(type(args[0]), "formula"):
-            return f"{usage} For a fit's own formula, pass fit.formula."
-        if any(isinstance(later, str) and re.search(r"\s~|~\s", later) for later in args[1:2]):
-            if not (isinstance(args[0], str) and "~" in args[0]):
-                return f"{usage} Swap the two."
-        elif not isinstance(args[0], str):
-            return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
-        elif "family" in signature.parameters and any(map(_is_table, args[2:3])):  # as R's glm
-            return f"{usage} Name the family after them, as in family='binomial'."
+    if advice := _misplaced(name, signature.parameters, args):
+        return advice
     try:
         signature.bind(*args, **keywords)
     except TypeError as problem:
@@ -110,20 +100,54 @@ def _diagnose(
     return ""
 
 
-def _is_table(value: object) -> bool:
-    return isinstance(value, Mapping) or hasattr(type(value), "columns")
+def _misplaced(name: str, parameters: Mapping[str, inspect.Parameter], args: Sequence[Any]) -> str:
+    """Recognise the order or the kind of arguments that another library takes."""
+    first, second, third, *_ = *args, None, None, None
+    leading = next(iter(parameters.values()), None)
+    if first is None or leading is None:
+        return ""
+    if leading.name == "formula" and leading.annotation is str:
+        usage = f"{name} takes a formula and then the data, as in {name}('y ~ x', data)."
+        if _is_fit(first):
+            return f"{usage} For a fit's own formula, pass fit.formula."
+        if hasattr(first, "get_params") and "model" in parameters:
+            return f"{usage} Give an estimator as model=."
+        if _is_formula(second) and not _is_formula(first):
+            return f"{usage} Swap the two."
+        if not isinstance(first, str):
+            return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
+        if "family" in parameters and (isinstance(third, Mapping) or hasattr(third, "columns")):
+            return f"{usage} Name the family after them, as in family='binomial'."
+    if leading.name == "fit" and _is_fit(second) and not _is_fit(first):
+        return f"{name} takes the fit first. Swap the two."
+    if leading.name == "truth" and _is_fit(first):
+        return f"{name} takes true values, then predictions. For a fit, use bh.evaluate(fit, data)."
+    if name == "split" and getattr(second, "ndim", 0):
+        return "split takes one table, with the response in it: train, test = bh.split(data)."
+    return ""
+
+
+def _is_fit(value: object) -> bool:
+    return hasattr(type(value), "glance")
+
+
+def _is_formula(value: object) -> bool:
+    return isinstance(value, str) and "~" in value[1:]  # a path may start with it
 
 
 def _usage(name: str, signature: inspect.Signature, problem: str) -> str:
+    """Turn Python's reason that arguments do not bind into the call to write."""
     parameters = [own for own in signature.parameters.values() if own.name != "self"]
     required = [x.name for x in parameters if x.default is x.empty and x.kind < x.VAR_POSITIONAL]
-    advice = f"{name} cannot be called this way: {problem}. Write {name}({', '.join(required)})"
-    options = [f"{own.name}=" for own in parameters if own.default is not own.empty]
-    if "missing" not in problem:
-        return f"{advice}, and name any option: {', '.join(options)}." if options else f"{advice}."
+    call = f"Write {name}({', '.join(required)})"
+    if not problem.startswith("missing"):
+        options = ", ".join(f"{own.name}=" for own in parameters if own.default is not own.empty)
+        named = f", and name any option: {options}" if options else ""
+        return f"{name} was given {problem}. {call}{named}."
+    advice = f"{name} is {problem}. {call}."
     if "'data'" in problem and {"self", "fit"} & set(signature.parameters):
-        return f"{advice}. A fit keeps no rows, so pass them even if they are the training rows."
-    return f"{advice}."
+        advice += " A fit keeps no rows, so pass them even if they are the training rows."
+    return advice
 
 
 def at_most(most: int, option: str, given: Iterable[T]) -> list[T]:
