@@ -56,8 +56,8 @@ class Comparison(Displayed):
 
     formula: str
     by: str  # the metric that ranks them
-    best: str  # never the baseline, nor a separated fit while there is another
-    results: Mapping[str, CrossValidation]  # the best first, the baseline among them
+    best: str  # never the null model, nor a separated fit while there is another
+    results: Mapping[str, CrossValidation]  # the best first, the null model among them
     differences: Mapping[str, tuple[float, float]]  # from the best, with paired standard errors
     failures: Mapping[str, str]  # why each other model could not be fitted
     reserved: tuple[str, ...]  # the columns that `.` left out
@@ -200,7 +200,7 @@ class Comparison(Displayed):
         if self.by == "deviance" and BASELINE in self.results:
             left = ratio(best.metrics[self.by], self.results[BASELINE].metrics[self.by])
             closing.append(
-                ("Deviance explained", f"{number(1 - float(left), 4)} of the baseline's")
+                ("Deviance explained", f"{number(1 - float(left), 4)} of the null model's")
             )
         if close := self.within_2_se:
             closing.append(("Within 2 SE", ", ".join(close)))
@@ -232,7 +232,7 @@ def compare(
     rng: Rng = 0,
     **options: Unpack[DataOptions],
 ) -> Comparison:
-    """Cross-validate models on the same rows and folds, beside a baseline with no predictors.
+    """Cross-validate models on the same rows and folds, beside the null model (no predictors).
 
     The options from `trials` on are given to every model, and each fold learns `impute` and `lump`
     from its own training rows.
@@ -315,7 +315,7 @@ def compare(
     models_in_order = [name for name in order if name != BASELINE]
     best = next((name for name in models_in_order if name not in separated), models_in_order[0])
     if order[0] == BASELINE:
-        notes.append("No model beats the baseline, which ignores the predictors.")
+        notes.append("No model beats the null model ('baseline'), which has no predictors.")
     if passed_over := models_in_order[: models_in_order.index(best)]:
         order = [name for name in order if name not in passed_over]
         order[order.index(best) + 1 : order.index(best) + 1] = passed_over
