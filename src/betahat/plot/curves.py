@@ -52,7 +52,7 @@ def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = N
     )
     note = (
         "Paired intervals: chance could explain the gap where a bar reaches the best model's line. "
-        "The baseline ignores the predictors."
+        "'baseline' is the null model, with no predictors."
     )
     return canvas.finish(ax, "Models compared (out-of-fold rows)", along, "", note)
 
