@@ -260,7 +260,7 @@ def _ranking(compared: Comparison, threshold: Threshold | None) -> Section:
         facts=shown.facts,
         grids=[_measures(compared, measures), _gaps(compared), Grid(models, "What was fitted")],
         definitions=[
-            ("Baseline", "guessing, which ignores the predictors."),
+            ("Baseline", "the null model, which guesses without the predictors."),
             *_definitions(measures),
             ("Paired interval", _PAIRED),
         ],
