@@ -202,13 +202,13 @@ class CoefficientFit(Fit):
         return reasons.named(found).drop("link")
 
     def rating_table(self, at: Mapping[str, Sequence[Any]] | None = None) -> "pl.DataFrame":
-        """Write the model as a baseline, and an effect for each level or value of each input.
+        """Write the model as a starting value, and an effect for each level or value of an input.
 
         Parameters
         ----------
         at : dict, optional
-            The values at which to show some numeric columns, the baseline first. By default they
-            are the rounded deciles and both ends, and the median is the baseline.
+            The values at which to show some numeric columns, which are compared with the first.
+            By default they are the rounded deciles and both ends, compared with the median.
 
         Returns
         -------
