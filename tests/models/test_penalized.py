@@ -86,7 +86,7 @@ def test_columns_that_split_are_no_terms_and_must_be_complete():
     with pytest.warns(bh.BetahatWarning, match="Dropped 2 rows"):
         fit = bh.lasso("y ~ .", data, folds="fold")
     assert (fit.terms, fit.nobs) == (["Intercept", "x"], 398)
-    assert "from fold" in str(fit) and "Dropped 2 rows" in str(fit)
+    assert "from fold" in str(fit) and "2 dropped for missing values (fold: 2)" in str(fit)
 
 
 def test_a_factor_has_an_indicator_for_every_level_scaled_by_a_half():

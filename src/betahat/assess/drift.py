@@ -15,6 +15,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, listing, require_choice
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import date_text, label_text
+from betahat.base.notes import unsaid
 from betahat.design import Encoding
 from betahat.design.expressions import evaluate
 from betahat.design.missing.complete_cases import either
@@ -231,7 +232,8 @@ def drift(fit: Fit, data: object) -> Drift:
     shifts = {name: shift(name, own) for name, own in watched.items()}
     order = sorted(shifts, key=lambda x: (shifts[x].kind != "score", -np.nan_to_num(shifts[x].psi)))
     notes = _notes(design, watched, shifts)
-    return Drift(model.formula, nobs, (*table.notes, *notes), {x: shifts[x] for x in order})
+    reading = unsaid(table.notes, set(model.notes) - {rule.note for rule in as_source(data).rules})
+    return Drift(model.formula, nobs, (*notes, *reading), {x: shifts[x] for x in order})
 
 
 class _Watched(NamedTuple):

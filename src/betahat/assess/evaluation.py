@@ -34,6 +34,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, DataError, counted, counts_remark, listing, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, positive_index
+from betahat.base.notes import unsaid
 from betahat.design import Block, Encoding, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.predict import why_undetermined
@@ -229,7 +230,9 @@ def evaluate(
         if own.sums
     }
     whole = whole._replace(null=nulls.get(_ALL_ROWS))
-    found = evaluation(whole, census.n_dropped + n_unscored, *rows.notes, *warnings, *notes)
+    # The fit has told how its own file was read, but not which rows are judged here.
+    reading = unsaid(rows.notes, set(model.notes) - {rule.note for rule in source.rules})
+    found = evaluation(whole, census.n_dropped + n_unscored, *warnings, *notes, *reading)
     return replace(found, by=by, groups=each)
 
 

@@ -10,6 +10,7 @@ from betahat.assess.balance import events_by_decile
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, counted
 from betahat.base.levels import Label, label_text
+from betahat.base.notes import dropped_fact, printed
 from betahat.inference.effects.average_predictions import with_groups
 from betahat.metrics.aucs import ClassAucs
 from betahat.metrics.calibration import Calibration
@@ -162,7 +163,9 @@ class Evaluation(Displayed):
         dropped = f", {self.n_dropped:,} left out" if self.n_dropped else ""
         if dropped and self.counts:
             dropped = f" by their counts, with {counted(self.n_dropped, 'row')} of data left out"
-        facts = [("Rows", f"{self.nobs:,}{dropped}")]
+        if missing := dropped_fact(self.notes):  # any others that are left out have a note
+            dropped = " by their counts" * bool(self.counts) + missing
+        facts, notes = [("Rows", f"{self.nobs:,}{dropped}")], printed(self.notes)
         if self.scale_name:
             facts.append(("Scale", self.scale_name))
         if self.deviance_name:
@@ -172,12 +175,12 @@ class Evaluation(Displayed):
         leading = [lines.pop(name) for name in first if name in lines]
         grids = [*self._balance_grids(), *self.group_grids()]
         if self.confusion is None:
-            return Summary(title, [*facts, *leading], grids, list(lines.values()), self.notes)
+            return Summary(title, [*facts, *leading], grids, list(lines.values()), notes)
         shown = self.confusion.summary()
         del lines["error_rate"]  # the matrix gives it beside that of guessing
         closing = [*shown.closing, *lines.values()]
         grids = [*shown.grids, *grids]
-        return Summary(title, [*facts, *shown.facts[1:], *leading], grids, closing, self.notes)
+        return Summary(title, [*facts, *shown.facts[1:], *leading], grids, closing, notes)
 
     def _lines(self) -> dict[str, tuple[str, str]]:
         """Return the title and the text of each metric that has a line of its own."""

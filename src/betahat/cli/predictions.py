@@ -1,6 +1,5 @@
 """Stream a source's rows, with predictions added, to CSV or Parquet."""
 
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from betahat import engine
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import printable
 from betahat.base.errors import DataError, collecting_warnings, counted, listing, warn
+from betahat.base.notes import unsaid
 from betahat.design import Scorer, Unseen
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
@@ -54,7 +54,7 @@ def write_predictions(
     added = _named_apart(predictions, model.name, source.names if kept is None else kept)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(added.base.reads, source, added.columns) as table:
-        notes = _unsettled(table.notes, model)
+        notes = unsaid(table.notes, model.notes)
         if strict:
             _require_quiet(added.scorer, table, notes)
         warn(*notes)
@@ -83,16 +83,6 @@ def _kept_columns(source: Source, keep: Sequence[str]) -> list[str]:
     parts = (name for text in keep for name in ([text] if source.find(text) else text.split(",")))
     names = (name if source.find(name) else name.strip() for name in parts)
     return list(dict.fromkeys(source.resolve(name) for name in names if name))
-
-
-def _unsettled(notes: Sequence[str], model: Model) -> list[str]:
-    """Leave out what the reader also said of the training file, whatever it counted there."""
-
-    def without_counts(note: str) -> str:
-        return re.sub(r"^Skipped [\d,]+ (empty row)s?", r"\1", note)
-
-    settled = set(map(without_counts, model.notes))
-    return [note for note in notes if without_counts(note) not in settled]
 
 
 def _require_quiet(scorer: Scorer, table: Table, notes: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ from betahat.base.errors import (
     counts_remark,
     listing,
 )
+from betahat.base.notes import DroppedRows
 from betahat.design.checksums import (
     Bounds,
     ChecksumBuilder,
@@ -134,7 +135,15 @@ class Census:
         note += counts_remark(self.dropped_counts)
         if any(name in self.missing for name in imputable):
             note += " If the fit is only to predict, pass impute=True to fill in predictors."
-        return note
+        marked = DroppedRows(note)
+        marked.fact = self.dropped_fact()
+        return marked
+
+    def dropped_fact(self) -> str:
+        """Say the same within a summary's line on rows."""
+        fact = f"{self.n_dropped:,} dropped for missing values ({by_column(self.missing)})"
+        total = self.dropped_counts
+        return fact if total is None else f"{fact} whose counts add up to {total:,.15g}"
 
     def require_rows(self, notes: Sequence[str] = ()) -> None:
         """Refuse data that leaves nothing to work with. The reader's `notes` may say why."""

@@ -13,6 +13,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid, Summary
 from betahat.base.errors import BetahatError, counted, require_share
 from betahat.base.levels import Label, label_array, label_text, positive_index
+from betahat.base.notes import in_order
 from betahat.base.soundness import require
 from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, training_rows
 from betahat.design.profile import Profile
@@ -55,6 +56,9 @@ class Model:
     # undone, and for sqrt their variance, which is added after. See `original_scale`.
     smearing: tuple[float, float] | None = None
     saved_profile: Profile | None = None  # stands in for `census.sample`, outside this process
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", in_order(self.notes))  # now, so that a file keeps it
 
     @cached_property
     def profile(self) -> Profile | None:
@@ -156,7 +160,9 @@ class Model:
     def summary(self) -> Summary:
         """Describe the fit as `print` shows it."""
         title = f"{self.title}: {self.formula}"
-        return Summary(title, self.facts(), self.grids(), self.closing(), self.notes)
+        dropped = self.census.dropped_note()  # which the line on rows tells of
+        notes = [note for note in self.notes if not note.startswith(dropped)]
+        return Summary(title, self.facts(), self.grids(), self.closing(), notes)
 
     # A model defines `title`, `score` and `tidy_columns`, and extends the rest as it needs.
 
@@ -200,7 +206,7 @@ class Model:
         if design.roles.counts:
             rows += f", standing for {census.nobs:,.15g}"
         if census.n_dropped:
-            rows += f", {census.n_dropped:,} dropped for missing values"
+            rows += f", {census.dropped_fact()}"
         if census.n_unweighted:
             rows += f", {census.n_unweighted:,} left out for zero weight"
         facts = [("Rows", rows)]

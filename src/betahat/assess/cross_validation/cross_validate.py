@@ -23,6 +23,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
+from betahat.base.notes import dropped_fact, printed
 from betahat.metrics.calibration import Calibration, equal_edges
 from betahat.metrics.confusion_matrix import Confusion, Costs
 from betahat.metrics.roc_curve import Roc
@@ -185,7 +186,8 @@ class CrossValidation(Displayed):
 
     def facts(self, n_unscored: Mapping[str, int] | None = None) -> list[tuple[str, str]]:
         """Return the lines above the summary's table; `n_unscored` is for several models."""
-        facts = row_facts(self.nobs, self.n_held_out, n_unscored or {"": self.n_unscored})
+        unscored = n_unscored or {"": self.n_unscored}
+        facts = row_facts(self.nobs, self.n_held_out, unscored, dropped_fact(self.notes))
         facts.append(("Folds", self.folds))
         if self.positive is not None:
             facts.append(("Positive class", label_text(self.positive)))
@@ -206,7 +208,7 @@ class CrossValidation(Displayed):
             *self.notes,
             *[OFFSET_CREDITED] * (self.has_offset and "r_squared" in self.metrics),
         ]
-        return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), notes)
+        return Summary(title, self.facts(), [Grid(self.tidy_columns())], (), printed(notes))
 
 
 @checks_keywords
@@ -309,13 +311,13 @@ def _with_rates(found: CrossValidation, costs: Costs) -> CrossValidation:
 
 
 def row_facts(
-    nobs: float, n_held_out: float, n_unscored: Mapping[str, int]
+    nobs: float, n_held_out: float, n_unscored: Mapping[str, int], dropped: str = ""
 ) -> list[tuple[str, str]]:
     """Say how many rows were scored, and how many each named model could not predict."""
-    rows = f"{nobs:,.0f}"
+    rows = f"{nobs:,.0f}{' used' * bool(dropped)}"
     if n_held_out < nobs:
         rows += f", of which {n_held_out:,.0f} scored; the earliest are only trained on"
-    facts = [("Rows", rows)]
+    facts = [("Rows", rows + dropped)]
     if any(n_unscored.values()):
         counts = [
             counted(n, "row") + (name and f" for {name}") for name, n in n_unscored.items() if n

@@ -33,6 +33,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, warn
 from betahat.base.keywords import checks_keywords
+from betahat.base.notes import dropped_fact, printed
 from betahat.base.progress import track
 from betahat.design import Block
 from betahat.design.roles import amount
@@ -81,7 +82,7 @@ class Curve(Displayed):
         title = f"Error along {self.parameter}, for {self.spec!r}: {self.formula}"
         metric = "auc: mean over folds, not pooled" if self.by == "auc" else self.by
         facts = [("Metric", metric), *self.row_facts, ("Folds", self.folds)]
-        return Summary(title, facts, [Grid(self.tidy_columns())], (), self.notes)
+        return Summary(title, facts, [Grid(self.tidy_columns())], (), printed(self.notes))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -256,7 +257,7 @@ def _curve(
     warnings = warn(*failed, *merge_across_models({k: x.warnings for k, x in results.items()}))
     n_unscored = {name: count_unscored(x.repeat_results) for name, x in results.items()}
     n_held_out = next(iter(results.values())).repeat_results[0].pooled.nobs
-    facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored)
+    facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored, dropped_fact(setup.notes))
     if setup.deviance_name:
         facts.append(("Deviance", setup.deviance_name))
     training, held_out, std_error = np.array(errors).T

@@ -10,6 +10,7 @@ from betahat.assess.deviance import CommonDeviance, UnitDeviance
 from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
+from betahat.base.notes import Unprinted
 from betahat.design import Encoding, Roles, Rows
 from betahat.design.census import usable
 from betahat.design.learn.groups import learn_groupings
@@ -28,6 +29,7 @@ from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.sources import Table
 from betahat.sources.batch import Batch, Field
+from betahat.sources.table import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +171,15 @@ def open_setup(
                 common_deviance=common,
                 deviance=common.measure if common.is_shown or by == "deviance" else None,
                 positive=positive,
-                notes=(*notes, *rows.notes),
+                notes=(*notes, *_for_summary(rows.notes, data)),
                 scale="original" if back_transforms else "response",
             )
+
+
+def _for_summary(notes: Sequence[str], data: object) -> list[str]:
+    """Leave the lines that an open source skips to a fit's summary, as it serves many calls."""
+    is_open = isinstance(data, Source)
+    return [Unprinted(note) if is_open and note.startswith("Skipped") else note for note in notes]
 
 
 def _common_response(formulas: Sequence[str], scale: Scale | None) -> Expr:

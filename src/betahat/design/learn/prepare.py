@@ -11,6 +11,7 @@ import numpy as np
 from betahat.base import limits, tuning
 from betahat.base.errors import BetahatError, listing, warn
 from betahat.base.levels import Label
+from betahat.base.notes import Background
 from betahat.design.block import Block
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import State, stateful_calls
@@ -266,7 +267,8 @@ def _centred(design: Encoding, sample: Batch) -> tuple[Centres, Block | None]:
 
 
 def _notes(design: Encoding, found: Survey) -> tuple[str, ...]:
-    alerts, census = list(found.table.notes), found.census
+    alerts: list[str] = [*map(Background, found.table.notes)]
+    census = found.census
     if census.n_dropped:
         response = design.response.expr
         required = {response.text, *columns_of(response), *design.roles.named().values()}
@@ -280,7 +282,7 @@ def _notes(design: Encoding, found: Survey) -> tuple[str, ...]:
     alerts += training_notes(design)
     dated = [name for name, field in design.fields.items() if field.kind == "date"]
     if dates := [name for name in dated if not uses_of(design)[name].as_labels]:
-        alerts.append(f"Dates count as days since 1970-01-01: {listing(dates)}.")
+        alerts.append(Background(f"Dates count as days since 1970-01-01: {listing(dates)}."))
     if durations := [name for name in design.fields if found.table.fields[name].duration]:
-        alerts.append(f"Durations count as days: {listing(durations)}.")
+        alerts.append(Background(f"Durations count as days: {listing(durations)}."))
     return tuple(alerts)

@@ -98,7 +98,7 @@ def curvature_findings(
         else:
             advice += ", or another link=." if model.has_option("link") else "."
         if names:
-            advice = _advice(model, axes, names[0])
+            advice = _advice(model, axes, names[0], is_first=not findings)
         message = f"Residuals curve along {along}: a bend would {bend_effect(sizes[axis], scale)}."
         findings.append(Finding("curvature", message, advice, names))
     return findings
@@ -187,7 +187,7 @@ def _score_terms(
     return hinges * left, counts
 
 
-def _advice(model: LinearModel, axes: Axes, name: str) -> str:
+def _advice(model: LinearModel, axes: Axes, name: str, *, is_first: bool) -> str:
     sources = {expr.text: expr.source for expr in axes.exprs}
     if name not in sources:
         return "Pass that column on its own, in poly() or ns()."
@@ -197,7 +197,7 @@ def _advice(model: LinearModel, axes: Axes, name: str) -> str:
     # A gam has neither other kinds of errors nor sampling weights.
     is_plain = model.has("wald") and model.wald.is_classical and not model.has_sampling_weights
     smooth = f" Or let the data choose the curve: s({source}), in gam."
-    smooth *= is_plain and model.has("family")
+    smooth *= is_first and is_plain and model.has("family")
     if any(variable.expr == Name(name) for variable in model.design.variables):
         return f"Try poly({source}, 2) or ns({source}, df = 4).{smooth}"
     return f"Try ns({source}, df = 4), or another transform.{smooth}"
