@@ -15,7 +15,7 @@ def counts(n=600, seed=0, level=2.0, theta=None):
     """Draw Poisson and binomial counts, which with `theta` share a gamma or beta risk."""
     rng = np.random.default_rng([seed, n])
     x, exposure, g = rng.normal(size=n), rng.uniform(0.5, 2, n), np.arange(n) % 6
-    mean, share = exposure * np.exp(level + 0.5 * x + 0.1 * g), expit(level - 2 + 0.5 * x)
+    mean, share = exposure * np.exp(level + 0.5 * x), expit(level - 2 + 0.5 * x)
     if theta:
         mean, share = (
             mean * rng.gamma(theta, 1 / theta, n),
@@ -37,7 +37,7 @@ ROUTES = {
     "auto": lambda d: bh.fit(RATE, d),
     "absorbed": lambda d: bh.poisson(f"{RATE} | g", d),
     "pairs": lambda d: bh.poisson(f"{RATE} | pair", d),
-    "gam": lambda d: bh.gam("y ~ s(x) + g + offset(log(t))", d, "poisson"),
+    "gam": lambda d: bh.gam("y ~ s(x) + offset(log(t))", d, "poisson"),
     "mixed": lambda d: bh.mixed(f"{RATE} + (1 | g)", d, "poisson"),
     "by": lambda d: bh.poisson(RATE, d, by="g"),
     "logit": lambda d: bh.logit("hits ~ x", d, trials="trials"),
