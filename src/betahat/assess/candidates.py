@@ -10,7 +10,7 @@ import numpy as np
 from betahat.assess.selection import select
 from betahat.base import limits
 from betahat.base.arrays import as_python
-from betahat.base.errors import BetahatError
+from betahat.base.errors import BetahatError, quoted
 from betahat.base.keywords import at_most
 from betahat.base.levels import Label, positive_index
 from betahat.models import registry, specs
@@ -80,7 +80,9 @@ def named_candidates(
     if isinstance(models, str | Spec) or hasattr(models, "get_params"):
         models = [models]
     if not isinstance(models, Iterable):
-        raise BetahatError(f"models must be a list of names, specs or formulas, not {models!r}.")
+        raise BetahatError(
+            f"models must be a list of names, specs or formulas, not {quoted(models)}."
+        )
     entries = models.items() if isinstance(models, Mapping) else ((None, x) for x in models)
     named: dict[str, Candidate] = {}
     for key, entry in at_most(limits.CANDIDATES, "models", entries):

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Ints, rows_by_code
-from betahat.base.errors import BetahatError, FormulaError
+from betahat.base.errors import BetahatError, FormulaError, quoted
 from betahat.base.levels import MISSING_LEVEL, Label, date_text, order_labels
 from betahat.design.expressions import as_labels, evaluate, field_of, stateful_calls
 from betahat.formula import Call, Expr, Name, parse_expression
@@ -45,7 +45,7 @@ class ByGroup:
 def grouping(by: object, source: Source) -> Expr:
     """Read `by` as a column's name, or else as an expression such as month(date)."""
     if not isinstance(by, str):
-        raise BetahatError(f"by must be the name of one column, not {by!r}.")
+        raise BetahatError(f"by must be the name of one column, not {quoted(by)}.")
     if not source.find(by) and "(" in by and isinstance(expr := parse_expression(by), Call):
         if stateful_calls([expr]):
             raise FormulaError(f"by={by!r} would have to learn from the rows. Give it numbers.")

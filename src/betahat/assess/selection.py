@@ -18,6 +18,7 @@ from betahat.base.errors import (
     collecting_warnings,
     counted,
     listing,
+    quoted,
     require_choice,
     require_count,
     suggestion,
@@ -345,7 +346,9 @@ def _named_terms(design: Encoding, given: str | Sequence[str], option: str) -> S
     """Find the terms that a user named, and their margins."""
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
-        raise BetahatError(f"Give {option} as terms, such as 'x + g' or ['x', 'g'], not {given!r}.")
+        raise BetahatError(
+            f"Give {option} as terms, such as 'x + g' or ['x', 'g'], not {quoted(given)}."
+        )
     names = [item.name for item in design.layout.terms]
     places = {
         frozenset(design.variables[index].expr for index in term.variables): place

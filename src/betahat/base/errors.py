@@ -10,6 +10,8 @@ from itertools import takewhile
 from numbers import Integral, Real
 from types import FrameType
 
+_MOST_QUOTED = 120  # characters
+
 
 class BetahatError(ValueError):
     """The base of every error that betahat raises. Its message names the cause and the remedy."""
@@ -81,11 +83,21 @@ def warn(*messages: str, kind: str | None = None) -> list[str]:
     return list(messages)
 
 
+def quoted(value: object) -> str:
+    """Write a user's value into a message: as typed if that is short, and else by its type."""
+    if isinstance(value, str):
+        return repr(value[:_MOST_QUOTED] + "..." if len(value) > _MOST_QUOTED else value)
+    text, kind = repr(value), type(value).__name__
+    if len(text) <= _MOST_QUOTED and "\n" not in text:
+        return text
+    return f"<{kind}>"
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote and join names, cutting a long list short."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    every = list(names)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(quoted, every[:most])) + rest
 
 
 def counted(count: float, noun: str) -> str:
@@ -134,7 +146,7 @@ def require_choice(option: str, value: object, choices: Collection[str]) -> None
     """Refuse an option whose value is not one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise BetahatError(
-            f"{option}={value!r} is not known. Choose from {listing(choices, 20)}."
+            f"{option}={quoted(value)} is not known. Choose from {listing(choices, 20)}."
             + suggestion(str(value), choices)
         )
 
@@ -151,18 +163,20 @@ def require_column_name(option: str, value: object) -> None:
 def require_flag(option: str, value: object) -> None:
     """Refuse an option that is not True or False, since text such as "no" would count as true."""
     if getattr(value, "ndim", 0) or value not in (True, False):
-        raise BetahatError(f"{option} must be True or False, not {value!r}.")
+        raise BetahatError(f"{option} must be True or False, not {quoted(value)}.")
 
 
 def require_share(option: str, value: object, *, ends: bool = False) -> None:
     """Refuse an option that is not a number between 0 and 1, exclusive unless `ends`."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 or (ends and value in (0, 1))):
-        raise BetahatError(f"{option} must be a number between 0 and 1, not {value!r}.")
+        raise BetahatError(f"{option} must be a number between 0 and 1, not {quoted(value)}.")
 
 
 def require_count(option: str, value: object, least: int = 1, most: int = 10**15) -> None:
     """Refuse an option that is not a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise BetahatError(f"{option} must be a whole number of {least} or more, not {value!r}.")
+        raise BetahatError(
+            f"{option} must be a whole number of {least} or more, not {quoted(value)}."
+        )
     if int(value) > most:
         raise LimitError(f"{option} is past the limit of {most:,}. Use fewer.")

@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from betahat.base.arrays import Array
-from betahat.base.errors import DataError, listing, suggestion
+from betahat.base.errors import DataError, listing, quoted, suggestion
 
 Label: TypeAlias = str | int | float | bool
 Code: TypeAlias = str | int | float
@@ -138,7 +138,8 @@ def find_label(label: Label, labels: Sequence[Label], option: str) -> int:
     if folded.count(wanted.casefold()) == 1:
         return folded.index(wanted.casefold())
     raise DataError(
-        f"{option}={label!r} is not among the labels {listing(labels)}." + suggestion(wanted, texts)
+        f"{option}={quoted(label)} is not among the labels {listing(labels)}."
+        + suggestion(wanted, texts)
     )
 
 

@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_ty
 from betahat.base import limits
 from betahat.base.errors import (
     BetahatError,
+    quoted,
     require_choice,
     require_column_name,
     require_count,
@@ -217,7 +218,9 @@ def check_options(given: Mapping[str, Any]) -> None:
             "correlation within clusters. Leave out vcov or cluster."
         )
     if given.get("lags") is not None and vcov != "HAC":
-        raise BetahatError(f"lags= is for vcov='HAC', not {vcov!r}. Add that, or leave it out.")
+        raise BetahatError(
+            f"lags= is for vcov='HAC', not {quoted(vcov)}. Add that, or leave it out."
+        )
 
 
 def _check_survey(given: Mapping[str, Any]) -> None:
@@ -229,7 +232,7 @@ def _check_survey(given: Mapping[str, Any]) -> None:
     if (vcov := given.get("vcov", "classical")) != "classical":
         raise BetahatError(
             "With sampling_weights= or strata=, errors follow the survey's design, which already "
-            f"allows for unequal variances. Leave out vcov={vcov!r}."
+            f"allows for unequal variances. Leave out vcov={quoted(vcov)}."
         )
     if isinstance(cluster := given.get("cluster"), list | tuple) and len(cluster) > 1:
         raise BetahatError(

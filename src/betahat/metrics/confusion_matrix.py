@@ -9,7 +9,7 @@ import numpy as np
 from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, frame, number
-from betahat.base.errors import BetahatError, DataError, LimitError, listing
+from betahat.base.errors import BetahatError, DataError, LimitError, listing, quoted
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_index, label_text, order_labels, positive_index
 from betahat.metrics.arithmetic import RowWeights, average, ratio
@@ -243,7 +243,7 @@ class Costs:
     def __post_init__(self) -> None:
         for option, cost in vars(self).items():
             if cost is not None and not (isinstance(cost, Real) and 0 < float(cost) < np.inf):
-                raise BetahatError(f"{option} must be a positive number, not {cost!r}.")
+                raise BetahatError(f"{option} must be a positive number, not {quoted(cost)}.")
 
     @property
     def are_given(self) -> bool:

@@ -17,6 +17,7 @@ from betahat.base.errors import (
     counted,
     counts_remark,
     listing,
+    quoted,
     warn,
 )
 from betahat.base.levels import (
@@ -206,7 +207,7 @@ def one_class_error(label: Label) -> DataError:
 def require_threshold(threshold: object) -> float:
     """Refuse a threshold that is not a number."""
     if not isinstance(threshold, Real) or isnan(threshold):
-        raise BetahatError(f"threshold must be a number, not {threshold!r}.")
+        raise BetahatError(f"threshold must be a number, not {quoted(threshold)}.")
     return float(threshold)
 
 

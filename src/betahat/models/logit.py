@@ -4,7 +4,7 @@ from functools import partial
 from numbers import Real
 from typing import Unpack
 
-from betahat.base.errors import BetahatError, require_choice, require_flag
+from betahat.base.errors import BetahatError, quoted, require_choice, require_flag
 from betahat.base.levels import Label
 from betahat.base.options import AllOptions, ErrorOptions, error_options
 from betahat.design import Roles, Rows, prepare
@@ -125,7 +125,9 @@ def _require_step_size(step_size: object, firth: bool) -> None:
         or not isinstance(step_size, Real)
         or not 0 < float(step_size) < 1e100
     ):
-        raise BetahatError(f"step_size must be a positive number, such as 0.5, not {step_size!r}.")
+        raise BetahatError(
+            f"step_size must be a positive number, such as 0.5, not {quoted(step_size)}."
+        )
     if firth:
         raise BetahatError("Firth's penalty needs the Hessian at each step. Leave step_size out.")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import BetahatError, DataError, listing, require_choice
+from betahat.base.errors import BetahatError, DataError, listing, quoted, require_choice
 from betahat.base.keywords import at_most
 from betahat.base.levels import Label, label_index, label_text, order_labels, positive_index
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
@@ -273,7 +273,9 @@ def _in_order(rows: Rows, order: Sequence[Label] | None) -> Rows:
             )
         return rows
     if isinstance(order, str) or not np.iterable(order):
-        raise BetahatError(f"order must list the classes from lowest to highest, not {order!r}.")
+        raise BetahatError(
+            f"order must list the classes from lowest to highest, not {quoted(order)}."
+        )
     # It may name classes that these rows lack, as a fold's can.
     labels = at_most(limits.ORDERED_LABELS, "order", order)
     places = [place for label in labels if (place := label_index(label, classes)) >= 0]

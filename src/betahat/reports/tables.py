@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.display import number, p_text
-from betahat.base.errors import BetahatError, require_flag, require_share, suggestion
+from betahat.base.errors import BetahatError, quoted, require_flag, require_share, suggestion
 from betahat.base.keywords import as_list, at_most, checks_keywords
 from betahat.base.levels import label_text
 from betahat.design import Encoding
@@ -225,8 +225,8 @@ def _chosen_terms(columns: Sequence[_Column], terms: str | Sequence[str] | None)
     for name in (wanted := as_list(terms)):
         if not isinstance(name, str) or not owned.get(name):
             raise BetahatError(
-                f"No fit has a coefficient {name!r} to show.{suggestion(str(name), every)} Take "
-                "names from fit.terms."
+                f"No fit has a coefficient {quoted(name)} to show.{suggestion(str(name), every)} "
+                "Take names from fit.terms."
             )
     return list(dict.fromkeys(x for name in wanted for x in owned[name]))
 
@@ -290,7 +290,7 @@ def _statistics(
     for name in [x for x in _USUAL_STATISTICS if x in known] if wanted is None else as_list(wanted):
         if not isinstance(name, str) or name not in known:
             raise BetahatError(
-                f"No fit has the statistic {name!r}.{suggestion(str(name), known)} Take names "
+                f"No fit has the statistic {quoted(name)}.{suggestion(str(name), known)} Take names "
                 "from the columns of fit.glance()."
             )
         rows[_STATISTICS.get(name, name)] = [_statistic(own.get(name)) for own in found]

@@ -10,7 +10,7 @@ from scipy import special
 
 from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.base.errors import BetahatError, DataError
+from betahat.base.errors import BetahatError, DataError, quoted
 from betahat.base.levels import label_text
 from betahat.design.expressions import as_labels
 from betahat.sources import Batch, Column, Table
@@ -28,7 +28,7 @@ def seed_of(rng: Rng) -> int:
         return int(np.random.default_rng(rng).integers(2**63))
     except (TypeError, ValueError):
         raise BetahatError(
-            f"rng must be a whole number of 0 or more, or a NumPy Generator, not {rng!r}."
+            f"rng must be a whole number of 0 or more, or a NumPy Generator, not {quoted(rng)}."
         ) from None
 
 

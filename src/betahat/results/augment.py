@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat import engine
 from betahat.base.arrays import Array, Floats, Ints
-from betahat.base.errors import BetahatError, DataError, listing
+from betahat.base.errors import BetahatError, DataError, listing, quoted
 from betahat.design import Block, Encoding, Scorer, Unseen
 from betahat.design.census import Census, find_gaps, require_finite, usable
 from betahat.design.expressions import evaluate, unfilled
@@ -146,7 +146,7 @@ def plan(fit: Model, source: Source, unseen: Unseen = None, prefix: str = "") ->
     """Choose every column that the source's own columns allow, without reading a row."""
     require_unseen(unseen)
     if not isinstance(prefix, str):
-        raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
+        raise BetahatError(f"prefix must be text, such as 'model_', not {quoted(prefix)}.")
     design = fit.design
     most = next(n for n in reversed(_NEEDS) if all(map(source.find, _extra_columns(design, n))))
     allowed = _NEEDS[: _NEEDS.index(most) + 1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, LimitError, listing, suggestion, warn
+from betahat.base.errors import BetahatError, LimitError, listing, quoted, suggestion, warn
 from betahat.design.layout import Placed
 from betahat.results.contributions import BASELINE, Equation
 from betahat.results.linear_model import LinearModel
@@ -55,7 +55,7 @@ def _chosen(model: LinearModel, at: object) -> dict[str, Floats]:
     if at is None:
         return {}
     if not isinstance(at, Mapping):
-        raise BetahatError(f"at must be a dict such as {{'age': [40, 18, 25]}}, not {at!r}.")
+        raise BetahatError(f"at must be a dict such as {{'age': [40, 18, 25]}}, not {quoted(at)}.")
     design, chosen = model.design, {}
     crossings = rating_factors(design, None, design.layout.terms, "rating_table").values()
     known = {own.name: None for crossing in crossings for own in crossing if not own.variable}

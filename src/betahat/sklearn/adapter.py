@@ -21,6 +21,7 @@ from betahat.base.errors import (
     collecting_warnings,
     counted,
     listing,
+    quoted,
     require_count,
     warn,
 )
@@ -72,7 +73,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         """
         intercept = getattr(self, "fit_intercept", True)
         if not isinstance(intercept, bool | np.bool_):
-            raise BetahatError(f"fit_intercept must be True or False, not {intercept!r}.")
+            raise BetahatError(f"fit_intercept must be True or False, not {quoted(intercept)}.")
         classifies, name = is_classifier(self), getattr(y, "name", None)
         X, y = validate_data(self, X, y, y_numeric=not classifies, **self._checks)
         columns = self._predictors(X)

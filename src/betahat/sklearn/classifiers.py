@@ -13,6 +13,7 @@ from betahat.base.arrays import Array, Floats
 from betahat.base.errors import (
     BetahatError,
     listing,
+    quoted,
     require_choice,
     require_count,
     require_share,
@@ -141,7 +142,7 @@ class LogisticRegression(_LinearClassifier):
         `groups` labels the rows that `cv` is to keep together.
         """
         if self.C is not None and not (isinstance(self.C, Real) and self.C > 0):
-            raise BetahatError(f"C must be a positive number, not {self.C!r}.")
+            raise BetahatError(f"C must be a positive number, not {quoted(self.C)}.")
         if self.C is not None and self.penalty is not None:
             raise BetahatError(
                 "C and penalty both set the penalty's strength, so give only one. Choose its kind "
@@ -179,8 +180,8 @@ class LogisticRegression(_LinearClassifier):
         if isinstance(penalty := self.penalty, str):
             if penalty != "auto":
                 raise BetahatError(
-                    f"penalty is a strength, a list of them or 'auto', not {penalty!r}. Choose its "
-                    "kind with l1_ratio: 0 for 'l2', 1 for 'l1'."
+                    f"penalty is a strength, a list of them or 'auto', not {quoted(penalty)}. "
+                    "Choose its kind with l1_ratio: 0 for 'l2', 1 for 'l1'."
                 )
             penalty = None
         is_binary = len(self.classes_) == 2

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 
 from betahat.base import limits
 from betahat.base.arrays import Ints
-from betahat.base.errors import BetahatError, DataError
+from betahat.base.errors import BetahatError, DataError, quoted
 from betahat.design import Block, Rows
 from betahat.models.penalized.penalized import fit_rows
 from betahat.models.penalized.records import Penalized
@@ -47,7 +47,9 @@ def fit_with_alpha(rows: Rows, alpha: float, l1_ratio: float = 0.0, **options: A
 def require_alpha(alpha: object) -> None:
     """Refuse an alpha that is not one number from zero up."""
     if not isinstance(alpha, Real) or not 0 <= float(alpha) < np.inf:
-        raise BetahatError(f"alpha must be a finite number that is not negative, not {alpha!r}.")
+        raise BetahatError(
+            f"alpha must be a finite number that is not negative, not {quoted(alpha)}."
+        )
 
 
 def total_weight(rows: Rows) -> float:

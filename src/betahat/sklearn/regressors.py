@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, require_choice, require_share
+from betahat.base.errors import BetahatError, quoted, require_choice, require_share
 from betahat.base.options import check_options
 from betahat.design import Block, Rows
 from betahat.models.glm.glm import fit_glm, fit_poisson
@@ -244,7 +244,7 @@ class TweedieRegressor(_GeneralizedRegressor):
     def _distribution(self) -> dict[str, Any]:
         link = None if self.link == "auto" else self.link
         if not isinstance(self.power, Real) or not (self.power == 0 or self.power >= 1):
-            raise BetahatError(f"power must be 0, or 1 or more, not {self.power!r}.")
+            raise BetahatError(f"power must be 0, or 1 or more, not {quoted(self.power)}.")
         if self.power == 0:
             return {"family": "gaussian", "link": link}
         return {"family": "tweedie", "link": link, "power": self.power}

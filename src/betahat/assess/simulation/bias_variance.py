@@ -20,6 +20,7 @@ from betahat.base.errors import (
     FormulaError,
     collecting_warnings,
     counted,
+    quoted,
     require_count,
     warn,
 )
@@ -242,7 +243,7 @@ def _noise(truth: object, noise: object) -> float:
         raise BetahatError("truth must be a function of the rows, or a fitted regression model.")
     noise = getattr(truth, "sigma", None) if noise is None else noise
     if not isinstance(noise, Real) or not 0 <= float(noise) < 1e140:
-        raise BetahatError(f"Give noise as the errors' standard deviation, not {noise!r}.")
+        raise BetahatError(f"Give noise as the errors' standard deviation, not {quoted(noise)}.")
     return float(noise)
 
 

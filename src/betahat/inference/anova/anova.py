@@ -12,7 +12,15 @@ import numpy as np
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import frame
-from betahat.base.errors import BetahatError, DataError, counted, listing, require_choice, warn
+from betahat.base.errors import (
+    BetahatError,
+    DataError,
+    counted,
+    listing,
+    quoted,
+    require_choice,
+    warn,
+)
 from betahat.base.keywords import checks_keywords
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
@@ -95,7 +103,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         heading = models_heading(models, columns)
     else:
         raise BetahatError(
-            f"kind={kind!r} tests the terms of one fit. Leave it out to compare fits."
+            f"kind={quoted(kind)} tests the terms of one fit. Leave it out to compare fits."
         )
     warn(*ordered[-1].caveats)  # since a frame has no notes
     return headed(frame(columns).fill_nan(None), heading, is_numbered="term" not in columns)

@@ -14,7 +14,7 @@ import numpy as np
 from betahat import engine
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import BetahatError, LimitError, counted, warn
+from betahat.base.errors import BetahatError, LimitError, counted, quoted, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
@@ -268,7 +268,9 @@ def names_in(option: str, given: object) -> list[str]:
     """Read an option that takes one name, several or None."""
     names = [] if given is None else [given] if isinstance(given, str) else given
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-        raise BetahatError(f"{option} must be a column's name or a list of names, not {given!r}.")
+        raise BetahatError(
+            f"{option} must be a column's name or a list of names, not {quoted(given)}."
+        )
     if len(set(names)) < len(names):
         raise BetahatError(f"{option} names a column twice: {given!r}. Name each once.")
     return list(names)

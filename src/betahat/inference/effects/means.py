@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Summary, frame, number
-from betahat.base.errors import BetahatError, counted, listing, require_choice, warn
+from betahat.base.errors import BetahatError, counted, listing, quoted, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Unseen
@@ -247,7 +247,7 @@ def means(
     at = {} if at is None else at
     if not isinstance(at, Mapping) or not all(isinstance(name, str) for name in at):
         raise BetahatError(
-            f"at must give values by name, as in at={{'age': [40, 60]}}, not {at!r}."
+            f"at must give values by name, as in at={{'age': [40, 60]}}, not {quoted(at)}."
         )
     names, within = names_in("factors", factors), names_in("by", by)
     model, random_facts = averaged_model(model, within, over_rows=average == "observed")

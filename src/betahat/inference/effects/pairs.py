@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.base.arrays import Bools, Ints
-from betahat.base.errors import BetahatError, listing
+from betahat.base.errors import BetahatError, listing, quoted
 from betahat.base.levels import Label, find_label
 from betahat.inference.effects.average_predictions import with_groups
 from betahat.inference.effects.contrast_weights import (
@@ -57,7 +57,7 @@ def _pairs(labels: MeanLabels, control: Label | Sequence[Label] | None) -> list[
         pairs = [np.array(np.meshgrid(*map(np.flatnonzero, (~x, x)))).reshape(2, -1) for x in marks]
         if not any(own.size for own in pairs):
             raise BetahatError(
-                f"No group has both the control {control!r} and another mean. Choose another."
+                f"No group has both the control {quoted(control)} and another mean. Choose another."
             )
     return [start + own for start, own in zip(starts, pairs, strict=True)]
 

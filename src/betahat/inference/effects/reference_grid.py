@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import BetahatError, DataError, LimitError, listing, suggestion
+from betahat.base.errors import BetahatError, DataError, LimitError, listing, quoted, suggestion
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label, date_text, find_label
 from betahat.design import Block, Encoding, Rows
@@ -340,7 +340,9 @@ def _numbers(design: Encoding, name: str, given: object) -> Floats:
     field, listed = design.fields[name], _list(name, given)
     if field.width:
         raise BetahatError(f"at cannot set {name!r}, which is a matrix. Fit its columns by name.")
-    refusal = DataError(f"at[{name!r}] must be one or more finite {field.kind}s, not {given!r}.")
+    refusal = DataError(
+        f"at[{name!r}] must be one or more finite {field.kind}s, not {quoted(given)}."
+    )
     try:
         if field.kind == "date":
             elapsed = np.array(listed, "datetime64[us]") - np.datetime64(0, "us")

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from betahat.base.errors import BetahatError, DataError, listing, require_choice
+from betahat.base.errors import BetahatError, DataError, listing, quoted, require_choice
 from betahat.base.levels import Label
 from betahat.base.options import AllOptions, ErrorOptions, GroupedOptions, error_options
 from betahat.design import Roles, Rows, prepare
@@ -165,8 +165,8 @@ def make_family(name: str, link: str | None = None, power: float | None = None) 
         return family(LINKS[link])
     if not isinstance(power, Real) or not 1 <= float(power) < np.inf:
         raise BetahatError(
-            f"family='tweedie' needs a power of 1 or more, not {power!r}. For amounts with exact "
-            "zeros, such as claims, try power=1.5."
+            f"family='tweedie' needs a power of 1 or more, not {quoted(power)}. For amounts with "
+            "exact zeros, such as claims, try power=1.5."
         )
     return family(LINKS[link], float(power))
 

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias, TypedDict
 
 from betahat.base import limits
-from betahat.base.errors import BetahatError, require_choice, require_flag, require_share
+from betahat.base.errors import BetahatError, quoted, require_choice, require_flag, require_share
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label
 from betahat.base.options import DataOptions, Option
@@ -118,7 +118,7 @@ def _penalties(given: Penalties) -> Penalties:
         if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < 1e100:
             raise BetahatError(
                 f"penalty must be a finite number that is not negative, or a list of them, not "
-                f"{value!r}. Leave it out to choose one by cross-validation."
+                f"{quoted(value)}. Leave it out to choose one by cross-validation."
             )
     distinct = sorted(set(map(float, values)), reverse=True)
     return distinct if len(distinct) > 1 else distinct[0]
@@ -127,5 +127,5 @@ def _penalties(given: Penalties) -> Penalties:
 def _terms(given: Names) -> list[str] | None:
     terms = [] if given is None else as_list(given, "unpenalized")
     if not all(isinstance(term, str) for term in terms):
-        raise BetahatError(f"unpenalized must name terms of the formula, not {terms!r}.")
+        raise BetahatError(f"unpenalized must name terms of the formula, not {quoted(terms)}.")
     return terms or None

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.base import tolerances
 from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.display import Grid, number
-from betahat.base.errors import BetahatError, counted, listing, warn
+from betahat.base.errors import BetahatError, counted, listing, quoted, warn
 from betahat.base.soundness import require
 from betahat.design import Block, Scorer, Unseen
 from betahat.families.loss import Scores
@@ -192,7 +192,9 @@ class QuantileFits(Fit):
         for member in self._model.members:
             if isinstance(tau, float) and abs(member.tau - tau) < 1e-15:
                 return CoefficientFit(member)
-        raise BetahatError(f"There is no quantile {tau!r}. The quantiles are {listing(self.tau)}.")
+        raise BetahatError(
+            f"There is no quantile {quoted(tau)}. The quantiles are {listing(self.tau)}."
+        )
 
 
 as_fit.register(SeveralQuantiles, QuantileFits)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from betahat.base import limits, tolerances
-from betahat.base.errors import BetahatError, LimitError, require_choice
+from betahat.base.errors import BetahatError, LimitError, quoted, require_choice
 from betahat.design import Encoding
 from betahat.families.links import INVERSE
 from betahat.formula.functions.record import InverseStep
@@ -33,11 +33,11 @@ def to_sql(
     parts = _names("table", table.split(".") if isinstance(table, str) else table)
     if not 1 <= len(parts) <= 3 or not all(parts):
         raise BetahatError(
-            f"table must be a name such as 'loans' or 'risk.loans', not {table!r}. For a name "
-            "that holds a dot, give a list of its parts."
+            f"table must be a name such as 'loans' or 'risk.loans', not {quoted(table)}. For a "
+            "name that holds a dot, give a list of its parts."
         )
     if not isinstance(prefix, str):
-        raise BetahatError(f"prefix must be text, such as 'model_', not {prefix!r}.")
+        raise BetahatError(f"prefix must be text, such as 'model_', not {quoted(prefix)}.")
     kept = None if keep is None else _names("keep", [keep] if isinstance(keep, str) else keep)
     query = Query(dialect)
     with naming(f"This {model.name} fit", query):
@@ -58,7 +58,7 @@ def to_sql(
 
 def _names(option: str, names: object) -> list[str]:
     if not isinstance(names, list | tuple) or not all(isinstance(x, str) for x in names):
-        raise BetahatError(f"{option} must be a name or a list of names, not {names!r}.")
+        raise BetahatError(f"{option} must be a name or a list of names, not {quoted(names)}.")
     return list(names)
 
 

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 import fastexcel
 
 from betahat.base import limits, tuning
-from betahat.base.errors import DataError, LimitError, listing, suggestion
+from betahat.base.errors import DataError, LimitError, listing, quoted, suggestion
 from betahat.sources.csv.cells import TextFile, text_file
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File
@@ -66,7 +66,7 @@ def _named(sheet: str | int, names: list[str], file: File) -> str:
     if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
         return names[int(sheet) - 1]
     raise DataError(
-        f"{file.name} has no sheet {sheet!r}.{suggestion(str(sheet), names)} "
+        f"{file.name} has no sheet {quoted(sheet)}.{suggestion(str(sheet), names)} "
         f"Its sheets, counted from 1, are {listing(names)}."
     )
 

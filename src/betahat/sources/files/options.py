@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from betahat.base.errors import BetahatError, require_choice, require_count
+from betahat.base.errors import BetahatError, quoted, require_choice, require_count
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.separator is not None and not _can_separate(self.separator):
             raise BetahatError(
-                f"separator must be one character, such as ';' or 'tab', not {self.separator!r}."
+                f"separator must be one character, such as ';' or 'tab', not "
+                f"{quoted(self.separator)}."
             )
         if self.decimal is not None:
             require_choice("decimal", self.decimal, (".", ","))
@@ -39,7 +40,8 @@ class Options:
                 codecs.getincrementaldecoder(self.encoding)
             except (LookupError, TypeError, ValueError):
                 raise BetahatError(
-                    f"encoding={self.encoding!r} is not known. Try 'utf-8', 'utf-16' or 'cp1252'."
+                    f"encoding={quoted(self.encoding)} is not known. "
+                    "Try 'utf-8', 'utf-16' or 'cp1252'."
                 ) from None
 
 
