@@ -29,6 +29,8 @@ CALLS = {
     "bootstrap": (bh.bootstrap, FIT, AUTO),
     "split": (bh.split, AUTO),
     "source": (bh.source, "example:auto"),
+    "example": (bh.example, "auto"),
+    "getitem": (FIT.__getitem__, "weight"),
     "spec": (bh.spec, "ols"),
     "table": (bh.table, FIT),
     "test": (FIT.test, "weight"),

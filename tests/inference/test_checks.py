@@ -68,9 +68,9 @@ def kinds(setting, n, seed, fault=None):
     fit, data = simulate(setting, n, seed, fault)
     found = {finding.kind: finding for finding in bh.check(fit, data).findings}
     if not fault and (influential := found.get("influential_rows")):
-        with quietly():
-            cooks = np.asarray(fit.augment(data).get("cooks_d", np.zeros(n)))
-        if (cooks[list(influential.rows)] > 1).all():
+        with fit._model.training_rows(data) as rows:
+            large = rows.reduce(lambda b: [*b.batch.row_numbers()[fit._model.influence(b)[3] > 1]])
+        if set(influential.rows) <= set(large):
             found["cooks_over_1"] = found.pop("influential_rows")
     return set(found)
 

@@ -178,6 +178,9 @@ def test_a_level_of_only_zeros_is_separation_and_nothing_else(model):
 
 
 if __name__ == "__main__":
+    from betahat.inference.checks import residual_checks
+
+    residual_checks._LARGE_COOKS = np.inf  # these are the rates of the tests, and that is no test
     for setting in SETTINGS:
         for n in (100, 1_000):
             found = [set(checked(*simulate(setting, n, s)).kinds) - FACTS for s in range(100)]

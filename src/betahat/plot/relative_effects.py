@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.base.arrays import Array, Floats
-from betahat.base.errors import BetahatError, LimitError, listing, require_share
+from betahat.base.errors import BetahatError, LimitError, listing, quoted, require_share
 from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text, order_labels
 from betahat.design import Encoding, Unseen
@@ -202,7 +202,7 @@ def dose_response(
         or not doses.min() <= reference <= doses.max()
     ):
         raise BetahatError(
-            f"reference={reference!r} is not within the range of {x!r}. Choose one from "
+            f"reference={quoted(reference)} is not within the range of {x!r}. Choose one from "
             f"{dose.written(doses.min())} to {dose.written(doses.max())}."
         )
     reference = float(reference)

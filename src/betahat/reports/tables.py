@@ -290,8 +290,8 @@ def _statistics(
     for name in [x for x in _USUAL_STATISTICS if x in known] if wanted is None else as_list(wanted):
         if not isinstance(name, str) or name not in known:
             raise BetahatError(
-                f"No fit has the statistic {quoted(name)}.{suggestion(str(name), known)} Take names "
-                "from the columns of fit.glance()."
+                f"No fit has the statistic {quoted(name)}.{suggestion(str(name), known)} "
+                "Take names from the columns of fit.glance()."
             )
         rows[_STATISTICS.get(name, name)] = [_statistic(own.get(name)) for own in found]
     return rows

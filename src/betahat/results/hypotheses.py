@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base import limits
 from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import BetahatError, FormulaError, LimitError, listing, suggestion
+from betahat.base.errors import BetahatError, FormulaError, LimitError, listing, quoted, suggestion
 from betahat.base.keywords import as_list
 from betahat.formula import Call, Expr, Name, Number, parse_expression
 
@@ -74,7 +74,9 @@ def no_such_coefficient(name: object, names: Collection[str]) -> BetahatError:
     factor, bracket, _ = text.partition("[")
     if bracket and not reordered and any(own.startswith(factor + bracket) for own in names):
         hint += " A factor's baseline level has none, and counts as 0."
-    return BetahatError(f"The fit has no coefficient {name!r}.{hint} It has {listing(names, 12)}.")
+    return BetahatError(
+        f"The fit has no coefficient {quoted(name)}.{hint} It has {listing(names, 12)}."
+    )
 
 
 def _squeezed(text: str) -> str:

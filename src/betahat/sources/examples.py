@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from betahat.base.errors import DataError, listing, suggestion
+from betahat.base.errors import DataError, listing, quoted, suggestion
 from betahat.base.keywords import checks_keywords
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def example_table(name: str) -> "pa.Table":
     wanted = str(name).removeprefix(PREFIX).casefold()
     if wanted not in names:
         raise DataError(
-            f"There is no example {name!r}.{suggestion(wanted, names)} "
+            f"There is no example {quoted(name)}.{suggestion(wanted, names)} "
             f"Choose from {listing(names)}."
         )
     packed = files(__package__).joinpath("data", f"{wanted}.csv.gz").read_bytes()

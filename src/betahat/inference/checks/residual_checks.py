@@ -242,7 +242,9 @@ def _find_unusual(
     # High leverage alone is no fault, so the response must be discordant too.
     influential[influential] = _is_discordant(model, student[influential], hat[influential])
     # Unless the estimates rest on the row so much that, right or wrong, it should be looked at.
-    influential |= cooks > _LARGE_COOKS
+    # A large sampling weight does that by design, and the standard errors allow for it.
+    if not model.has_sampling_weights:
+        influential |= cooks > _LARGE_COOKS
 
     def worst(marked: Bools, by: Floats) -> _Flagged:
         return _Flagged.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
