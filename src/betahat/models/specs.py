@@ -81,6 +81,13 @@ def spec(name: str | Spec | Estimator = "auto", /, **options: Any) -> Spec:
     The model may be a scikit-learn estimator. It may also be "select", with the `model` and other
     options of `select`, to cross-validate that whole search.
 
+    Parameters
+    ----------
+    name : str, Spec or scikit-learn estimator
+        The model, such as "ols" or "lasso". With "auto", the response decides, as in `fit`.
+    **options
+        The model's own options, such as ``k=3`` for "knn".
+
     Examples
     --------
     >>> import betahat as bh

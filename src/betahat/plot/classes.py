@@ -93,7 +93,19 @@ def distributions(
 def projection(
     fit: Classifier, data: object, *, unseen: Unseen = None, ax: Axes | None = None
 ) -> Figure:
-    """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one."""
+    """Draw an `lda` fit's rows on the first two discriminants, or as histograms on the only one.
+
+    Parameters
+    ----------
+    fit : Classifier
+        From `lda`.
+    data : frame, dict, path or source
+        Rows with their classes.
+    unseen : {"error", "missing"}, optional
+        Whether to refuse or to leave out rows with a level that the model was not fitted on.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     model = class_model_of(fit, "plot.projection")
     model.require("plot.projection", "discriminants")
     lda = cast("HasDiscriminants", model)

@@ -102,9 +102,18 @@ def coefficients(
 
 @checks_keywords
 def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = None) -> Figure:
-    """Draw each crude estimate above its adjusted one, from the result of `bh.confounding`.
+    """Draw each crude estimate above its adjusted one.
 
     Terms have different units, so each pair is drawn in its adjusted standard errors.
+
+    Parameters
+    ----------
+    result : Confounding
+        From `bh.confounding`.
+    level : float
+        The confidence level of the intervals.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     canvas.require(result, Confounding, "confounding", "the result of bh.confounding(fit, data)")
     multiple = critical_value(level, np.inf)
@@ -138,7 +147,15 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
 
 @checks_keywords
 def confidence_region(result: ConfidenceRegion, *, ax: Axes | None = None) -> Figure:
-    """Draw the ellipse from `bh.confidence_region`, with the estimate and any zero in view."""
+    """Draw the ellipse from `bh.confidence_region`, with the estimate and any zero in view.
+
+    Parameters
+    ----------
+    result : ConfidenceRegion
+        From `bh.confidence_region`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     wanted = "the result of bh.confidence_region(fit, a, b)"
     canvas.require(result, ConfidenceRegion, "confidence_region", wanted)
     ax, edge = canvas.panel(ax, (5.4, 4.6)), [column.to_numpy() for column in result.tidy()]

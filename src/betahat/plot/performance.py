@@ -65,7 +65,15 @@ def roc(results: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
-    """Draw precision against recall, with average precisions. It takes what `roc` takes."""
+    """Draw precision against recall, with average precisions.
+
+    Parameters
+    ----------
+    results : Roc, Evaluation, CrossValidation, Comparison, or a list or dict of them
+        A dict names the curves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     curves, rows = _several(results, Roc, "precision_recall")
     ax, entries = canvas.panel(ax, _SQUARE), list[tuple[Any, str]]()
     strokes = overlays.next_strokes(ax, len(curves))
@@ -86,7 +94,15 @@ def precision_recall(results: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
-    """Draw the error rates against the threshold; for a comparison, those of the best model."""
+    """Draw the error rates against the threshold.
+
+    Parameters
+    ----------
+    result : Roc, Evaluation, CrossValidation or Comparison
+        Of a comparison, the best model is drawn.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     curve, rows = _one(result, Roc, "thresholds")
     table = corners(curve)
     rising = np.flatnonzero(np.isfinite(table["threshold"]))[::-1]
@@ -114,7 +130,15 @@ def thresholds(result: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def confusion(result: object, *, ax: Axes | None = None) -> Figure:
-    """Draw a confusion matrix, shaded by each cell's share of its true class."""
+    """Draw a confusion matrix, shaded by each cell's share of its true class.
+
+    Parameters
+    ----------
+    result : Confusion, Evaluation, CrossValidation or Comparison
+        Of a comparison, the best model is drawn.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     found, rows = _one(result, Confusion, "confusion")
     counts = found.matrix
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -145,9 +169,16 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def calibration(results: object, *, ax: Axes | None = None) -> Figure:
-    """Draw observed rates against predicted probabilities, for calibrations or as `roc`.
+    """Draw observed rates against predicted probabilities.
 
     An evaluation of numbers or of a rare event is drawn by decile of the predictions.
+
+    Parameters
+    ----------
+    results : Calibration, Evaluation, CrossValidation, Comparison, or a list or dict of them
+        A dict names the curves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     if isinstance(results, Evaluation) and results.amounts:
         return _amounts_by_decile(results, ax)
@@ -193,7 +224,14 @@ def rare_calibration(curve: Roc | None) -> Calibration | None:
 def gains(results: object, *, lift: bool = False, ax: Axes | None = None) -> Figure:
     """Draw the share of events among the highest scores, or with `lift` their rate over the mean.
 
-    It takes what `roc` does.
+    Parameters
+    ----------
+    results : Roc, Evaluation, CrossValidation, Comparison, or a list or dict of them
+        A dict names the curves.
+    lift : bool
+        Draw the lift in place of the share.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     require_flag("lift", lift)
     curves, rows = _several(results, Roc, "gains")

@@ -200,8 +200,14 @@ def boundaries(
 ) -> Figure:
     """Draw several classifiers' boundaries in one plane, over the data.
 
-    `fits` is a list, or a dict that names them. The rest is as in `regions`, and the plane is by
-    default that of the first.
+    Parameters
+    ----------
+    fits : list or dict of Classifier
+        A dict names them.
+    data, bayes, unseen, ax
+        As in `regions`.
+    x, y : str, optional
+        By default, the first two numeric predictors of the first fit.
     """
     models = canvas.named_models(fits, "boundaries", class_model_of)
     data, truth = with_truth(data, bayes)
