@@ -1,4 +1,4 @@
-"""A model as a table to look up: a baseline, and an effect for each level or value."""
+"""A model as a table to look up: a starting value, and an effect for each level or value."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
