@@ -120,7 +120,7 @@ def typed(table):
         ("bh.select(ols, data)", "fit.formula"),
         ("bh.select(ols)", "fit.formula"),
         ("bh.ols(data, 'y~x')", "Swap"),
-        ("bh.evaluate(data, ols)", "Swap"),
+        ("bh.evaluate(data, ols)", "needs a fitted model"),
         ("bh.split(X, y)", "bh.split(data)"),
         ("bh.roc(logit, data)", "bh.evaluate(fit, data)"),
         ("bh.cross_validate(bh.sklearn.Ridge(), X, y)", "model="),

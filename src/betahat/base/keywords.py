@@ -118,8 +118,6 @@ def _misplaced(name: str, parameters: Mapping[str, inspect.Parameter], args: Seq
             return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
         if "family" in parameters and (isinstance(third, Mapping) or hasattr(third, "columns")):
             return f"{usage} Name the family after them, as in family='binomial'."
-    if leading.name == "fit" and _is_fit(second) and not _is_fit(first):
-        return f"{name} takes the fit first. Swap the two."
     if leading.name == "truth" and _is_fit(first):
         return f"{name} takes true values, then predictions. For a fit, use bh.evaluate(fit, data)."
     if name == "split" and getattr(second, "ndim", 0):
