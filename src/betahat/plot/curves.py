@@ -24,10 +24,19 @@ from betahat.plot.estimates import intervals, remark
 
 @checks_keywords
 def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Draw each model's out-of-fold metric `by`, by default the one that ranked them.
+    """Draw each model's out-of-fold metric.
 
     Each bar is two standard errors of the model's differences from the best on the same folds, so
     chance could explain the gap where a bar reaches the best model's line.
+
+    Parameters
+    ----------
+    result : Comparison
+        From `bh.compare`.
+    by : str, optional
+        The metric; by default the one that ranked the models.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     canvas.require(result, Comparison, "comparison", "the result of bh.compare")
     by = result.by if by is None else by
@@ -59,7 +68,15 @@ def comparison(result: Comparison, by: str | None = None, *, ax: Axes | None = N
 
 @checks_keywords
 def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
-    """Draw training and out-of-fold error along a setting, from `bh.flexibility`."""
+    """Draw training and out-of-fold error along a setting.
+
+    Parameters
+    ----------
+    result : Flexibility
+        From `bh.flexibility`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     canvas.require(result, Flexibility, "flexibility", "the result of bh.flexibility")
     ax = canvas.panel(ax)
     places, entries = _draw_errors(ax, result)
@@ -75,7 +92,15 @@ def flexibility(result: Flexibility, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
-    """Draw training and out-of-fold error against the training size, from `bh.learning_curve`."""
+    """Draw training and out-of-fold error against the training size.
+
+    Parameters
+    ----------
+    result : Curve
+        From `bh.learning_curve`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     if not isinstance(result, Curve) or isinstance(result, Flexibility):
         raise canvas.refusal(result, "learning_curve", "the result of bh.learning_curve")
     ax = canvas.panel(ax)
@@ -86,7 +111,15 @@ def learning_curve(result: Curve, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
-    """Draw squared bias, variance, noise and their sum, from `bh.bias_variance`."""
+    """Draw squared bias, variance, noise and their sum.
+
+    Parameters
+    ----------
+    result : BiasVariance
+        From `bh.bias_variance`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     canvas.require(result, BiasVariance, "bias_variance", "the result of bh.bias_variance")
     ax, entries = canvas.panel(ax), list[tuple[Any, str]]()
     along = result.parameter if len(set(result.values)) == len(result.models) else None
@@ -109,7 +142,15 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Figure:
 
 @checks_keywords
 def simulated_errors(result: SimulatedErrors, *, ax: Axes | None = None) -> Figure:
-    """Draw a box plot of each model's test errors, from `bh.simulate_errors`."""
+    """Draw a box plot of each model's test errors.
+
+    Parameters
+    ----------
+    result : SimulatedErrors
+        From `bh.simulate_errors`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     canvas.require(result, SimulatedErrors, "simulated_errors", "the result of bh.simulate_errors")
     ax, count = canvas.panel(ax), len(result.models)
     boxes = ax.boxplot(
@@ -133,7 +174,12 @@ def simulated_errors(result: SimulatedErrors, *, ax: Axes | None = None) -> Figu
 def convergence(fits: object, *, ax: Axes | None = None) -> Figure:
     """Draw the loss left to shed at each iteration of a fit by maximum likelihood.
 
-    A dict of fits, such as one for each solver, gives a curve for each.
+    Parameters
+    ----------
+    fits : Fit, or a list or dict of them
+        A dict, such as of a fit by each solver, names the curves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
     """
     named = canvas.named_models(fits, "convergence", canvas.mle_model_of)
     models = named.values()
