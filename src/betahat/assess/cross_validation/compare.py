@@ -27,6 +27,7 @@ from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
+from betahat.base.notes import printed
 from betahat.base.options import OPTIONS, DataOptions, takes_options
 from betahat.design import Roles
 from betahat.design.learn.opening import opened_for
@@ -152,10 +153,14 @@ class Comparison(Displayed):
         reserved = [name for name in self.reserved if source.find(name)]
         candidate = Candidate(result.formula, result.spec)
         labels = set(reserved).difference(result.spec.roles.weight_columns().values())
-        with opened_for(
-            [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
-        ) as table:
+        with (
+            collecting_warnings() as alerts,
+            opened_for(
+                [result.formula], source, reserved, labels=labels, classes=candidate.has_classes
+            ) as table,
+        ):
             fit = candidate.fit(table, self.positive, smear=True, is_final=True)
+        warn(*(alert for alert in alerts if alert not in self.notes))  # the comparison gave those
         if threshold is None or not has_classes(fit):
             return as_fit(fit)
         return as_fit(fit.with_threshold(threshold, threshold_note(**aims)))
@@ -207,7 +212,7 @@ class Comparison(Displayed):
         failed = failure_notes(self.failures)
         title = f"Comparison of models: {self.subject}"
         facts = best.facts({name: each.n_unscored for name, each in self.results.items()})
-        return Summary(title, facts, [Grid(shown)], closing, [*failed, *self.notes])
+        return Summary(title, facts, [Grid(shown)], closing, printed([*failed, *self.notes]))
 
     def _result(self, model: str | None) -> CrossValidation:
         if model is not None:
