@@ -82,6 +82,7 @@ FUNCTIONS: Table = {
         "Use `bh.cross_validate('y ~ x', data, folds=10)`."
     ),
     "GridSearchCV validation_curve": "Use `bh.flexibility('g ~ x', data, 'knn', k=[1, 5, 25])`.",
+    "pairs pairplot scatter_matrix": "Use `bh.plot.pairs('y ~ x + z', data)`.",
     "boot": "Use `bh.bootstrap(fit, data)`.",
     "confusion_matrix confusionMatrix classification_report accuracy_score precision_score "
     "recall_score f1_score": "Use `bh.confusion(truth, predicted)`.",
@@ -102,6 +103,7 @@ PLOTS: Table = {
     ),
     "fit abline regplot lmplot plot_fit predictions": "Use `bh.plot.fitted(fit, data)`.",
     "termplot crPlots plot_ccpr partial_dependence": "Use `bh.plot.terms(fit, data)`.",
+    "pairplot scatter_matrix ggpairs": "Use `bh.plot.pairs('y ~ x + z', data)`.",
     "coef coefplot forest": "Use `bh.plot.coefficients(fit)`.",
     "roc_curve RocCurveDisplay": "Use `bh.plot.roc(bh.roc(truth, score))`.",
     "confusion_matrix": "Use `bh.plot.confusion(bh.confusion(truth, predicted))`.",
