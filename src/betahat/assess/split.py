@@ -77,7 +77,8 @@ def split(
 
     Returns
     -------
-    train, test
+    train, test : Source
+        To look at the rows, each has `len`, `columns`, `head` and `to_polars`.
 
     Examples
     --------
@@ -123,9 +124,9 @@ def _both_sides(
     source: Source, uses: dict[str, Use], held: Keep, what: str
 ) -> tuple[Source, Source]:
     def part(name: str, keep: Keep) -> Source:
-        note = f"Used the {name} rows of a split that holds out {what}."
+        rows = f"the {name} rows of a split that holds out {what}"
         if_empty = f"The data has changed since it was split, and has no {name} rows. Split again."
-        return subset(source, RowFilter(uses, lambda table: (table, keep), note, if_empty))
+        return subset(source, RowFilter(uses, lambda table: (table, keep), rows, if_empty))
 
     return part("training", lambda batch: ~held(batch)), part("test", held)
 

@@ -85,6 +85,8 @@ CSV_RECORD_BYTES = 32 << 20
 WORKBOOK_AREA = 5_000_000
 # The most allowed for each filled cell, in a larger sheet.
 WORKBOOK_AREA_PER_CELL = 50
+HEAD_TYPED_ROWS = 100_000  # of a text file, after which `head` seeks no more evidence of types
+DESCRIBED_LEVELS = 1_000  # of a column, that `betahat describe` counts
 STAT_FILE_LEVELS = 100_000
 # No array is packed more tightly than this, so a small file cannot ask for a lot of memory.
 MODEL_FILE_COMPRESSION = 50

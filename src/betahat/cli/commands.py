@@ -456,6 +456,19 @@ def drift(
         raise DataError(f"There is drift in {listing(found.drifted)}. Check the data, or refit.")
 
 
+@app.command(epilog=_examples("describe example:carseats", "describe example:auto --text origin"))
+@grouped
+def describe(data: DataArgument, *, as_json: JsonFlag = False, reading: FileFlags) -> None:
+    """Show how data is read: each column's type, gaps, and range or levels."""
+    from betahat.cli.describe import Description
+
+    found = Description.of(bh.source(data, **given(reading)))
+    if as_json:
+        output.show_json(found.as_json())
+    else:
+        output.show(found.summary())
+
+
 @app.command()
 def examples(as_json: JsonFlag = False) -> None:
     """List the bundled data sets."""

@@ -24,7 +24,7 @@ from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import Columns, Model, has_classes
 from betahat.results.reasons import Reasons
 from betahat.sources import Batch, Source, Table, is_missing
-from betahat.sources.originals import as_series, side_by_side, typed_originals
+from betahat.sources.originals import as_series, side_by_side
 from betahat.store.destinations import PARQUET_ENDINGS, replacing
 
 Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
@@ -59,7 +59,7 @@ def write_predictions(
             _require_quiet(added.scorer, table, notes)
         warn(*notes)
         scores = (values.T for values in _some_scored(added.scorer, table))
-        copied = typed_originals(source, model.design.fields) if as_parquet else source.originals()
+        copied = source.typed_originals(model.design.fields) if as_parquet else source.originals()
         if kept is not None:
             places = [source.name_indices[name][0] for name in kept]
             # pandas' metadata would name columns that are gone.

@@ -78,11 +78,16 @@ def source(
         The spellings of a missing value, in place of "NA" and the like. An empty cell always is.
         A number matches by value, so -999 is also "-999.0".
 
+    Returns
+    -------
+    Source
+        It holds no rows. To look at them, it has `len`, `columns`, `head` and `to_polars`.
+
     Examples
     --------
     >>> import io
     >>> import betahat as bh
-    >>> bh.source(io.StringIO("x;y\\n1.250;2\\n"), decimal=",").names
+    >>> bh.source(io.StringIO("x;y\\n1.250;2\\n"), decimal=",").columns
     ['x', 'y']
     >>> bh.logit("Direction ~ Lag1", bh.source("example:smarket", where="Year < 2005")).nobs
     998
@@ -120,7 +125,7 @@ def _condition_rule(where: str, source: Source) -> RowFilter:
     return RowFilter(
         dict.fromkeys(names, Use()),
         partial(_prepare, condition),
-        note=f"Used only the rows where {condition.text}.",
+        rows=f"only the rows where {condition.text}",
         if_empty=f"No row is left by where={where!r}. Check the condition against the data.",
     )
 

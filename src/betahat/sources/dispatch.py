@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from betahat.base.errors import DataError
+from betahat.base.errors import DataError, counted
 from betahat.sources.distributed.partitioned import Partitioned, PartitionedSubset
 from betahat.sources.examples import PREFIX, example_table
 from betahat.sources.files.options import Options
@@ -41,6 +41,8 @@ def as_source(data: object) -> Source:
     if isinstance(data, Source):
         return data
     if frame := frame_source(example_table(str(data)) if _is_example(data) else data):
+        if _is_example(data):
+            frame.origin = str(data)
         return frame
     if paths := _paths(data):
         return file_source(paths, Options())
@@ -114,6 +116,13 @@ def file_source(paths: Sequence[Any], options: Options) -> Source:
         mixture = " but ".join(f"{name} is {file_format}" for file_format, name in formats.items())
         raise DataError(f"{mixture}. Choose files of one format, with a glob such as '*.parquet'.")
     (file_format,) = formats
+    source = _reader(files, file_format, options)
+    others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""
+    source.origin = f"{files[0].name}{others} ({file_format})"
+    return source
+
+
+def _reader(files: Sequence[File], file_format: str, options: Options) -> Source:
     if file_format in ("Parquet", "Arrow"):
         from betahat.sources.files.parquet import ColumnarSource
 

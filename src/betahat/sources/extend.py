@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,6 @@ from betahat.base.errors import DataError, counted, listing
 from betahat.sources.batch import Field
 from betahat.sources.dispatch import as_source
 from betahat.sources.frames.columns import is_a
-from betahat.sources.table import Source
-
-if TYPE_CHECKING:
-    import polars as pl
 
 
 def with_columns(
@@ -41,7 +37,11 @@ def with_columns(
 
     import polars as pl
 
-    frame = data if isinstance(data, pl.DataFrame) else _polars_frame(as_source(data), used or {})
+    from betahat.sources.originals import polars_frame
+
+    frame = data
+    if not isinstance(data, pl.DataFrame):
+        frame = polars_frame(as_source(data).typed_originals(used or {}))
     _require_rows(frame.height, added)
     columns = [
         pl.Series(name, values.tolist() if values.dtype == object else values, nan_to_null=True)
@@ -78,13 +78,3 @@ def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:
             f"The data now has {counted(n_rows, 'row')}, not as many as when {listing(added)} "
             "were computed. Run again on data that does not change."
         )
-
-
-def _polars_frame(source: Source, used: Mapping[str, Field]) -> "pl.DataFrame":
-    import polars as pl
-    import pyarrow as pa
-
-    from betahat.sources.originals import as_series, typed_originals
-
-    table = pa.Table.from_batches(typed_originals(source, used))
-    return pl.DataFrame({field.name: as_series(table[field.name], field) for field in table.schema})

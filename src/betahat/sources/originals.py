@@ -1,6 +1,6 @@
-"""Copy all of a source's columns in bounded memory, to be written out beside predictions."""
+"""Batches of all of a source's columns, to be looked at or written out beside predictions."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,19 +8,9 @@ import polars as pl
 import pyarrow as pa
 
 from betahat.base.errors import DataError
+from betahat.base.levels import order_labels
 from betahat.sources.batch import Field
-from betahat.sources.csv.reader import TextSource
-from betahat.sources.csv.spellings import Shapes, matches
-from betahat.sources.frames.periods import as_text
-from betahat.sources.subset import Subset
-from betahat.sources.table import Source
-
-# Codes such as 007, +14155550100, 12E3 and 1234-, and those with more digits than a float holds.
-_CODE = r"^\s*(?:0\d|(?:-?\d{16,}|\+\d{7,}|\d+[eE]\d+|\d+-)\s*$)"
-# A number as programs write one, with no more digits than a float holds: not 1.10, +1 or 1,000.
-_PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.0|\.\d*[1-9])?|-?[1-9](?:\.\d+)?e[-+]\d+)?$"
-_TOO_MANY_DIGITS = r"^[-0.]*[1-9](?:\.?\d){17}"
-_WHOLE_NUMBERS = (r"^-?\d+$", r"^-?\d+\.0$")  # 2 and 2.0, which one column must keep apart
+from betahat.sources.periods import as_text
 
 
 def side_by_side(
@@ -85,63 +75,39 @@ def _has_decimal256(dtype: pa.DataType) -> bool:
     return pa.types.is_decimal256(dtype) or any(map(_has_decimal256, inner))
 
 
-def typed_originals(source: Source, used: Mapping[str, Field]) -> Iterator[pa.RecordBatch]:
-    """Yield a source's `originals` under distinct names, with a text file's numbers as numbers.
+def polars_frame(batches: Iterable[pa.RecordBatch], n_rows: int | None = None) -> pl.DataFrame:
+    """Join one or more batches, or read only as many as hold the first `n_rows`."""
+    taken, n_read = [], 0
+    for batch in batches:
+        taken.append(batch)
+        n_read += len(batch)
+        if n_rows is not None and n_read >= n_rows:
+            break
+    table = pa.Table.from_batches(taken).slice(0, n_rows)
+    return pl.DataFrame({field.name: as_series(table[field.name], field) for field in table.schema})
 
-    A column is converted if the model `used` it as numbers, or if converting it loses nothing.
-    """
-    if isinstance(source, Subset):
-        yield from source.filter_batches(typed_originals(source.whole.in_fixed_order(), used))
-        return
-    names: list[str] = []
-    for name in source.names:
-        while name in names:
+
+def with_level_order(frame: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
+    """Make an enum of each column that declares an order of levels, and so a baseline."""
+    for name, field in fields.items():
+        if declared := list(map(str, field.declared)):
+            labels = frame[name].cast(pl.String)
+            levels = order_labels({*declared, *labels.drop_nulls().unique()}, declared)
+            frame = frame.with_columns(labels.cast(pl.Enum(list(map(str, levels)))))
+    return frame
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Add underscores to a name that has come before."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        while name in distinct:
             name += "_"
-        names.append(name)
-    renamed = source.originals()
-    if names != list(source.names):
-        renamed = (_renamed(batch, names) for batch in renamed)
-    if not isinstance(source, TextSource):
-        yield from renamed
-        return
-    distinct = [name for name in names if source.names.count(name) == 1]
-    numbers = {own for n, field in used.items() if field.kind == "number" for own in source.find(n)}
-    with source.read_leniently(_convertible(renamed, distinct, numbers)) as table:
-        numeric = {name for name, field in table.fields.items() if field.kind == "number"}
-        for batch, read in side_by_side(source.originals(), table.local.batches()):
-            columns = [
-                pl.Series(read.columns[name], nan_to_null=True).to_arrow()
-                if name in numeric
-                else column
-                for name, column in zip(names, batch.columns, strict=True)
-            ]
-            yield pa.record_batch(columns, names=names)
+        distinct[name] = None
+    return list(distinct)
 
 
-def _renamed(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+def renamed(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    """Give a batch's columns other names, keeping their metadata."""
     fields = [field.with_name(name) for field, name in zip(batch.schema, names, strict=True)]
     return pa.record_batch(batch.columns, schema=pa.schema(fields, batch.schema.metadata))
-
-
-def _convertible(
-    batches: Iterable[pa.RecordBatch], names: list[str], numbers: Collection[str]
-) -> list[str]:
-    """Choose the columns of text that may be read as numbers."""
-
-    def allows(shapes: pa.Array, name: str) -> bool:
-        if name in numbers:
-            return not matches(shapes, _CODE).any()
-        return bool((matches(shapes, _PLAIN_NUMBER) & ~matches(shapes, _TOO_MANY_DIGITS)).all())
-
-    absent = {name: {r"\d", *_WHOLE_NUMBERS} for name in names}
-    for batch in batches:
-        shapes = {name: Shapes.of(batch[name].drop_null()).distinct for name in names}
-        names = [name for name in names if allows(shapes[name], name)]
-        for name in names:
-            absent[name] = {
-                regex for regex in absent[name] if not matches(shapes[name], regex).any()
-            }
-    # A column needs a digit somewhere, and an unused one must not have both 2 and 2.0.
-    return [
-        name for name in names if r"\d" not in absent[name] and (name in numbers or absent[name])
-    ]

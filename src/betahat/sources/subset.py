@@ -8,10 +8,9 @@ import numpy as np
 
 from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
-from betahat.base.errors import DataError
-from betahat.sources.batch import Batch, Kind, Use
+from betahat.sources.batch import Batch, Field, Kind, Use
 from betahat.sources.frames.in_memory import Frame
-from betahat.sources.table import LocalRows, RowFilter, Source, Table
+from betahat.sources.table import LocalRows, NoRowsError, RowFilter, Source, Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -99,9 +98,14 @@ class Subset(Source):
         return replace(table, store=store, notes=notes, superset=table.superset or table)
 
     def originals(self) -> "Iterator[pa.RecordBatch]":
-        return self.filter_batches(self.whole.in_fixed_order().originals())
+        return self._filtered(self.whole.in_fixed_order().originals())
 
-    def filter_batches(self, batches: "Iterable[pa.RecordBatch]") -> "Iterator[pa.RecordBatch]":
+    def typed_originals(
+        self, used: Mapping[str, Field] | None = None, n_rows: int | None = None
+    ) -> "Iterator[pa.RecordBatch]":
+        return self._filtered(self.whole.in_fixed_order().typed_originals(used))
+
+    def _filtered(self, batches: "Iterable[pa.RecordBatch]") -> "Iterator[pa.RecordBatch]":
         """Yield the kept rows of batches that hold all the rows of `whole`."""
         import pyarrow as pa
 
@@ -125,7 +129,7 @@ class Subset(Source):
                 batches = _sliced(table.local.batches(), tuning.SUBSET_MARKED_ROWS)
                 self._cached = _RowMask.of(batch.row_numbers()[keep(batch)] for batch in batches)
         if not self._cached.n_kept:
-            raise DataError(self._rule.if_empty)
+            raise NoRowsError(self._rule.if_empty)
         return self._cached
 
 

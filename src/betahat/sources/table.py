@@ -6,13 +6,21 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from betahat.base.arrays import Bools
-from betahat.base.errors import DataError, listing, suggestion
+from betahat.base.display import Summary
+from betahat.base.errors import DataError, listing, require_count, suggestion
 from betahat.sources.batch import Batch, Field, Kind, Use
 
 if TYPE_CHECKING:
+    import polars as pl
     import pyarrow as pa
 
 Keep: TypeAlias = Callable[[Batch], Bools]
+
+_SHOWN_COLUMNS = 20
+
+
+class NoRowsError(DataError):
+    """The data has no rows, or a filter keeps none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,12 @@ class RemoteRows:
 
     run: Callable[[Callable[[Iterable[Batch]], Any], Callable[[Any, Any], Any]], Any]
 
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, which takes a job."""
+        count = self.run(lambda rows: sum(map(len, rows)), lambda a, b: (a or 0) + (b or 0))
+        return int(count or 0)
+
 
 @dataclass(frozen=True, eq=False)
 class RowFilter:
@@ -59,8 +73,13 @@ class RowFilter:
     uses: Mapping[str, Use]  # the columns that it reads
     # Takes a table of those columns. Returns it with any conversions made, and the test of a batch.
     prepare: Callable[["Table"], tuple["Table", Keep]]
-    note: str  # for the summary
+    rows: str  # which it keeps, in words that can follow "Used"
     if_empty: str  # the error message if no row passes
+
+    @property
+    def note(self) -> str:
+        """What a summary says of it."""
+        return f"Used {self.rows}."
 
 
 def _nothing() -> None:
@@ -68,9 +87,14 @@ def _nothing() -> None:
 
 
 class Source:
-    """Data whose column names are known, and whose rows are read on request."""
+    """Data whose column names are known, and whose rows are read on request.
+
+    `source` and `split` return these. Printing one reads no rows, and `len` counts them.
+    """
 
     names: Sequence[str]
+    # Where the rows come from, in a few words.
+    origin: str = "a table in memory"
     # Columns that `.` leaves out, such as an unnamed one of row numbers.
     hidden: Sequence[str] = ()
     # Whether a name may differ from the header in letter case and spacing, as people type them.
@@ -81,6 +105,57 @@ class Source:
     naming_doubt: str = ""
     # The filters that chose these rows from `whole`, in order.
     rules: tuple[RowFilter, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns."""
+        return list(self.names)
+
+    def head(self, n: int = 5) -> "pl.DataFrame":
+        """Return the first `n` rows, as a Polars frame."""
+        from betahat.sources.originals import polars_frame
+
+        require_count("n", n, least=0)
+        return polars_frame(self.typed_originals(n_rows=n), n)
+
+    def to_polars(self) -> "pl.DataFrame":
+        """Load every row into memory, even from a cluster.
+
+        A text file's columns have the types that a model would give them. One that a model would
+        refuse stays text.
+        """
+        import polars as pl
+
+        from betahat.sources.originals import polars_frame, with_level_order
+
+        frame = polars_frame(self.typed_originals())
+        single = (name for name in self.names if len(self.find(name)) == 1)
+        if not (coded := [name for name in single if frame[name].dtype == pl.Categorical]):
+            return frame
+        with self.open(coded) as table:
+            return with_level_order(frame, table.fields)
+
+    def __len__(self) -> int:
+        try:
+            with self.open([]) as table:
+                assert not table.steps  # which only the engine's passes apply
+                return table.store.n_rows
+        except NoRowsError:
+            return 0
+
+    def __bool__(self) -> bool:
+        return True  # or Python would count the rows to find out
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Say where the rows come from and which are kept, without reading any."""
+        if not self.rules:
+            return [("From", self.origin)]
+        return [*self.whole.facts(), ("Rows", "; of those, ".join(r.rows for r in self.rules))]
+
+    def __repr__(self) -> str:
+        title = "Source of rows, read on demand: see len(), .head() and .to_polars()"
+        columns = "Columns", listing(self.names, _SHOWN_COLUMNS) or "none"
+        return str(Summary(title, [*self.facts(), columns]))
 
     @property
     def whole(self) -> "Source":
@@ -120,6 +195,21 @@ class Source:
         """
         raise DataError("This data cannot be copied row by row. Give a data frame or a file.")
 
+    def typed_originals(
+        self, used: Mapping[str, Field] | None = None, n_rows: int | None = None
+    ) -> "Iterator[pa.RecordBatch]":
+        """Yield `originals` under distinct names, with a text file's cells converted.
+
+        Given the columns that a model `used`, its numbers are converted, and any others that lose
+        nothing by it. Otherwise each column is as a model would read it. `n_rows` promises that
+        the caller will stop after so many.
+        """
+        from betahat.sources.originals import distinct_names, renamed
+
+        if (names := distinct_names(self.names)) == list(self.names):
+            return self.originals()
+        return (renamed(batch, names) for batch in self.originals())
+
     @cached_property
     def name_indices(self) -> Mapping[str, list[int]]:
         """Where each name is in `names`, so that a wide table is not searched for each column."""
@@ -154,7 +244,7 @@ def _loosely(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table(Source):
     """Typed columns whose rows can be read many times. It is accepted wherever data is."""
 

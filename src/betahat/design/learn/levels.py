@@ -164,7 +164,7 @@ def _in_order(
             named[date_text(float(level)) if dated else to_15_digits(level)] += totals[level]
         totals, levels = named, list(named)
     if field.typed:
-        _require_one_spelling(expr, levels)
+        require_one_spelling(expr, levels)
     if n_missing:
         totals[MISSING_LEVEL] = n_missing
         levels.append(MISSING_LEVEL)
@@ -175,7 +175,8 @@ def _in_order(
     return {level: totals[level] for level in levels}
 
 
-def _require_one_spelling(expr: Expr, levels: Sequence[Label]) -> None:
+def require_one_spelling(expr: Expr, levels: Sequence[Label]) -> None:
+    """Refuse typed levels that differ only in letter case."""
     spellings: dict[str, Label] = {}
     for level in levels:
         if (other := spellings.setdefault(str(level).casefold(), level)) != level:

@@ -16,11 +16,11 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from betahat.base import tuning
+from betahat.base import limits, tuning
 from betahat.base.errors import DataError, counted, listing
 from betahat.base.progress import track
 from betahat.base.workers import in_parallel, worker_count
-from betahat.sources.batch import Column, Convention, Kind, Use
+from betahat.sources.batch import Column, Convention, Field, Kind, Use
 from betahat.sources.csv import column_types
 from betahat.sources.csv.cells import FileChunk, TextFile, split
 from betahat.sources.csv.column_types import TextColumn, final_type
@@ -40,7 +40,7 @@ from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_
 from betahat.sources.files.paths import ENCODING
 from betahat.sources.files.spool import Spool, closing_on_error
 from betahat.sources.frames.arrow_columns import arrow_column
-from betahat.sources.table import Source, Table
+from betahat.sources.table import NoRowsError, Source, Table
 
 T = TypeVar("T")
 
@@ -66,6 +66,7 @@ class TextSource(Source):
     """One table in one or more text files."""
 
     loose_names = True
+    _enough_rows = np.inf
 
     def __init__(self, files: Sequence[TextFile], notes: Sequence[str]) -> None:
         self._set_files(files, notes)
@@ -83,6 +84,10 @@ class TextSource(Source):
             del self.name_indices  # cached for the names before
         self.hidden = [self.names[index] for index in self._layout.unnamed]
         self._indices: dict[TextFile, list[int]] = {}
+
+    def facts(self) -> list[tuple[str, str]]:
+        separator = [] if self._layout.from_sheet else [("Separator", repr(self._layout.separator))]
+        return [*super().facts(), *separator]
 
     def find(self, name: str) -> list[str]:
         # Asking for column1 means that the file has no header, if its first line could be a row.
@@ -117,9 +122,22 @@ class TextSource(Source):
     def read(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         return self._read(columns, expect, strict=True)
 
-    def read_leniently(self, columns: Sequence[str]) -> Table:
-        """Open columns, taking as text any that would be refused."""
-        return self._read({name: name for name in columns}, {}, strict=False)
+    def typed_originals(
+        self, used: Mapping[str, Field] | None = None, n_rows: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        from betahat.sources.csv.typed_cells import convertible, with_converted
+        from betahat.sources.originals import distinct_names
+
+        chosen = [name for name in self.names if len(self.name_indices[name]) == 1]
+        if used is not None:
+            numbers = {own for n, f in used.items() if f.kind == "number" for own in self.find(n)}
+            chosen = convertible(super().typed_originals(), chosen, numbers)
+        source = copy(self)
+        source._enough_rows = np.inf if n_rows is None else max(n_rows, limits.HEAD_TYPED_ROWS)
+        # A column that would be refused is taken as text.
+        with source._read({name: name for name in chosen}, {}, strict=False) as table:
+            names = distinct_names(self.names)
+            yield from with_converted(self.originals(), names, table, only_numbers=used is not None)
 
     def originals(self) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, pa.string()) for name in self._layout.header])
@@ -206,7 +224,7 @@ class TextSource(Source):
         return readings
 
     def _no_rows(self) -> DataError:
-        return DataError(f"{self._files[0].file.name} has a header but no rows.")
+        return NoRowsError(f"{self._files[0].file.name} has a header but no rows.")
 
     def _parse(
         self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
@@ -234,6 +252,8 @@ class TextSource(Source):
                 n_empty += piece.n_empty
                 if piece.n_rows:
                     _add_chunk(parsed, examined, piece.n_rows)
+                if parsed.n_rows >= self._enough_rows:
+                    break
         if n_empty:
             parsed.notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
         return parsed

@@ -43,7 +43,7 @@ _DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "string"}
 class DaskFrame(Partitioned):
     """A `dask.dataframe.DataFrame`."""
 
-    engine = "Dask"
+    engine, origin = "Dask", "a Dask frame"
 
     def __init__(self, frame: Any) -> None:
         self.frame = frame
@@ -121,6 +121,10 @@ class DaskFrame(Partitioned):
             return rows[rows[flag].to_numpy(bool)].drop(columns=flag)
 
         return frame.map_partitions(flagged, meta=flagged(make_meta(frame)), enforce_metadata=False)
+
+    def fetch(self, frame: Any, n_rows: int | None) -> Any:
+        # Dask's own head looks in only the first partition, or warns if there are too few rows.
+        return frame.map_partitions(lambda rows: rows.iloc[:n_rows]).compute().iloc[:n_rows]
 
 
 def _rebuilt(frame: Any, change: Callable[[int, Any], Any], meta: Any = None) -> Any:

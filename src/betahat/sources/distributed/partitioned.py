@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from betahat.base.errors import BetahatError, DataError
 from betahat.sources.batch import Batch, Field, Kind, Labels, concatenate
 from betahat.sources.distributed import pieces
 from betahat.sources.distributed.pieces import Contents, Merge, Piece, or_raise
+from betahat.sources.frames.in_memory import frame_source
 from betahat.sources.frames.stored import missing_column
-from betahat.sources.table import Keep, RemoteRows, RowFilter, Source, Table, table_of
+from betahat.sources.table import Keep, NoRowsError, RemoteRows, RowFilter, Source, Table, table_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Summarize: TypeAlias = Callable[[Iterable[Piece]], Any]
 Combine: TypeAlias = Callable[[Iterable[Any]], Any]
@@ -102,6 +106,20 @@ class Partitioned(Source):
     def only_flagged(self, frame: Any, flag: str) -> Any:
         """Keep the rows of a result of `extend` whose column `flag` is true, and drop it."""
         raise NotImplementedError
+
+    def fetch(self, frame: Any, n_rows: int | None) -> Any:
+        """Bring a result of `extend`, or its first rows, here as a pandas or Arrow table."""
+        raise NotImplementedError
+
+    def typed_originals(
+        self, used: Mapping[str, Field] | None = None, n_rows: int | None = None
+    ) -> "Iterator[pa.RecordBatch]":
+        whole = self.whole
+        assert isinstance(whole, Partitioned)
+        with whole.reporting_failures():
+            rows = frame_source(whole.fetch(self.extend({}, {}, lambda table: {}, {}), n_rows))
+        assert rows is not None
+        return rows.typed_originals()
 
     def outline(self, columns: Mapping[str, str], expect: Mapping[str, Kind]) -> Table:
         """Describe columns by their types alone, as a table with no rows. No job is run."""
@@ -244,7 +262,7 @@ class PartitionedSubset(Partitioned):
                 lambda batches: any(keep(batch).any() for batch in batches),
                 lambda left, right: left or right,
             ):
-                raise DataError(rule.if_empty)
+                raise NoRowsError(rule.if_empty)
         return kinds | {name: field.kind for name, field in table.fields.items()}, [*tests, keep]
 
 

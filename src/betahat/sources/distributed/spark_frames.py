@@ -74,7 +74,7 @@ class SparkFrame(Partitioned):
     `categories` has the pandas types of the columns that hold codes, as in pandas-on-Spark.
     """
 
-    engine = "Spark"
+    engine, origin = "Spark", "a Spark frame"
 
     def __init__(self, frame: Any, categories: Mapping[str, Any] | None = None) -> None:
         with self.reporting_failures():
@@ -198,6 +198,9 @@ class SparkFrame(Partitioned):
 
     def only_flagged(self, frame: Any, flag: str) -> Any:
         return frame.where(functions.col(flag)).drop(flag)
+
+    def fetch(self, frame: Any, n_rows: int | None) -> Any:
+        return (frame if n_rows is None else frame.limit(n_rows)).toArrow()
 
     def reason(self, error: Exception) -> str:
         found = _PYTHON_ERROR.findall(str(error)) or _JAVA_ERROR.findall(str(error))

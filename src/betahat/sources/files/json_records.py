@@ -29,7 +29,7 @@ _JSON_TYPES = {
 }
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Records(ArrowSource):
     """Records in a temporary file. A key that a model cannot use is carried as text."""
 

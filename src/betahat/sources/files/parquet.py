@@ -27,7 +27,7 @@ from betahat.sources.frames.arrow_columns import (
     with_categories,
     with_pandas_order,
 )
-from betahat.sources.frames.periods import frequency
+from betahat.sources.periods import frequency
 from betahat.sources.table import LocalRows, Table
 
 _ERRORS = (pa.ArrowException, OSError)

@@ -18,14 +18,16 @@ from betahat.sources.frames.arrow_columns import (
     stored_arrow,
     unordered_categoricals,
 )
-from betahat.sources.frames.periods import as_dates, dated_type, frequency
 from betahat.sources.frames.stored import missing_column
+from betahat.sources.periods import as_dates, dated_type, frequency
 from betahat.sources.table import Source, Table, table_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ArrowSource(Source):
     """A source of Arrow batches, which `scan` yields from the first row on each call."""
+
+    origin = "an Arrow stream"
 
     schema: pa.Schema
     scan: Callable[[Sequence[int]], Iterable[pa.RecordBatch]]  # takes the columns' indices
@@ -82,11 +84,14 @@ class ArrowSource(Source):
 class _Query(ArrowSource):
     """A lazy frame. Computed twice, it may give other rows or another order."""
 
+    origin = "a Polars lazy frame"
     _copy: ArrowSource | None = None
 
     def in_fixed_order(self) -> Source:
         self._copy = self._copy or _copied(self.schema, self.originals())
-        return self._copy or self
+        fixed = self._copy or self
+        fixed.origin = self.origin
+        return fixed
 
 
 def no_rows(schema: pa.Schema) -> pa.RecordBatch:

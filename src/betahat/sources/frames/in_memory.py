@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Frame(Source):
     """Columns in memory, each fetched by its index only when it is asked for."""
 
@@ -124,7 +124,7 @@ def frame_source(data: Any) -> Frame | None:
             unordered_categoricals,
             with_pandas_order,
         )
-        from betahat.sources.frames.periods import as_dates
+        from betahat.sources.periods import as_dates
 
         schema = with_pandas_order(data.schema)
 
