@@ -25,3 +25,15 @@ def test_a_split_does_not_depend_on_partitions(engine, table):
     (train, test), (local_train, local_test) = (bh.split(rows, stratify="k") for rows in sources)
     fit, expected = bh.ols("y ~ x", train), bh.ols("y ~ x", local_train)
     assert_allclose(engine.collect(fit.augment(test))["fitted"], expected.predict(local_test))
+
+
+def test_rows_on_a_cluster_can_be_looked_at(engine, table):
+    whole = bh.source(engine.split(table))
+    assert (len(whole), whole.columns) == (len(table), list(table))
+    assert whole.head(3).rows() == bh.source(table).head(3).rows()
+    assert len(bh.source(whole, where="z < 0")) == 0
+    test, expected = (bh.split(rows)[1] for rows in (whole, table))
+    assert " frame\nRows:    the test rows" in repr(test)
+    assert len(test) == len(expected)
+    assert test.to_polars().rows() == expected.to_polars().rows()
+    assert test.head(40).rows() == expected.head(40).rows()

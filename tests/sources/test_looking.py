@@ -114,7 +114,7 @@ def test_head_does_not_read_to_the_end_of_a_long_file(saved, small_sizes, monkey
     monkeypatch.setattr(limits, "HEAD_TYPED_ROWS", 100)
     source = bh.source(saved("a,b\n" + "1,2\n" * 30_000 + "1,2,3\n" + "1,2\n" * 3000))
     assert source.head(2).rows() == [(1, 2), (1, 2)]
-    with pytest.raises(bh.BetahatError, match="30,?002"):
+    with pytest.raises(bh.BetahatError, match=r"30,?002"):
         source.to_polars()
 
 
