@@ -49,6 +49,8 @@ def test_the_legend_has_what_differs_and_the_title_what_is_shared():
         "Fits of mpg",
         ["ols, poly(weight, 1)", "knn_regression, k=1, weight"],
     )
+    weighted = bh.ols(line.formula, AUTO, weights="year")
+    assert drawn([line, weighted])[1] == ["ols", "weights=year"]
     assert drawn({"old": line, "new": line})[1] == ["old", "new"]
     assert drawn([line, line])[1] == ["Fit 1", "Fit 2"]
 
@@ -71,6 +73,12 @@ def test_fits_of_different_responses_share_axes_only_in_the_same_units():
     with pytest.raises(bh.BetahatError, match="cannot share an axis"):
         bh.plot.fitted(fits, AUTO)
     assert len(legend(bh.plot.fitted(fits, AUTO, scale="original").axes[0])) == 2
+
+
+def test_probabilities_of_opposite_classes_do_not_share_an_axis():
+    fits = [bh.logit("I(mpg > 25) ~ weight", AUTO, positive=label) for label in (True, False)]
+    with pytest.raises(bh.BetahatError, match="same positive="):
+        bh.plot.fitted(fits, AUTO)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,10 @@ def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
     # Long names beside the axes leave less room above and below them.
     names = ax.yaxis.get_majorticklabels() if not y else []
     lost = max(0, max((len(name.get_text()) for name in names), default=0) - 8) * 2 // 3
-    heading = fill(text(title, 90), 46 - lost)
+    heading = fill(whole := text(title, 90), 46 - lost)
+    halves = whole.replace(": ", ":\n", 1)  # which keeps a formula on one line
+    if "\n" in heading and max(map(len, halves.splitlines())) <= 46 - lost:
+        heading = halves
     ax.set_title(heading, loc="left", fontsize="medium", weight="bold", **PLAIN)
     ax.set_xlabel(fill(text(x, 84), 48 - lost), **PLAIN)
     if type(ax.xaxis.get_major_locator()) is AutoLocator:

@@ -122,6 +122,8 @@ def _names(drawn: Sequence[Layer]) -> dict[Layer, str]:
         return ", ".join(filter(None, [*words, formula * formulas]))
 
     names = [layer.name or describe(layer) for layer in drawn]
+    if any(names):
+        names = [name or layer.model for name, layer in zip(names, drawn, strict=True)]
     if len(set(names)) < len(names):
         names = [f"{name} ({k})" if name else f"Fit {k}" for k, name in enumerate(names, 1)]
     return dict(zip(drawn, names, strict=True))

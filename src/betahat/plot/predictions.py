@@ -120,6 +120,8 @@ def fitted(
             f"These fits predict {listing(responses)}, which cannot share an axis. Draw them "
             'apart, or pass scale="original" if they are transforms of one column.'
         )
+    if len({model.positive for model in models.values() if has_classes(model)}) > 1:
+        raise BetahatError("These fits model different classes. Fit them with the same positive=.")
     if len({each.levels for each in pictures}) > 1:
         raise BetahatError(f"These fits do not have the same levels of {x!r}. Draw them apart.")
     ax = canvas.panel(ax, canvas.columns_size(len(pictures[0].levels)))
