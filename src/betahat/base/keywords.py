@@ -120,7 +120,7 @@ def _misplaced(name: str, parameters: Mapping[str, inspect.Parameter], args: Seq
             return f"{usage} Name the family after them, as in family='binomial'."
     if leading.name == "truth" and _is_fit(first):
         return f"{name} takes true values, then predictions. For a fit, use bh.evaluate(fit, data)."
-    if name == "split" and getattr(second, "ndim", 0):
+    if name == "split" and getattr(second, "ndim", 0) > 0:
         return "split takes one table, with the response in it: train, test = bh.split(data)."
     return ""
 
