@@ -9,6 +9,7 @@ from scipy.special import expit
 from support import quietly
 
 import betahat as bh
+from betahat.base import tolerances
 
 
 def counts(n=600, seed=0, level=2.0, theta=None):
@@ -99,6 +100,24 @@ def test_rare_counts_in_large_lumps_are_overdispersed_but_one_outlier_is_not():
     assert "overdispersion" in bh.check(fit, lumps).kinds
     data["y"][0] = 12
     assert not note_of(bh.poisson(RATE, data))
+
+
+@pytest.mark.parametrize("formula", [RATE, f"{RATE} | g", "y ~ s(x)", "y ~ x + (1 | g)"])
+def test_the_families_that_the_note_advises_can_be_fitted(formula):
+    data = counts(theta=1)
+    advised = re.findall(
+        r"'(negative_binomial|quasipoisson)'", note_of(bh.fit(formula, data, family="poisson"))
+    )
+    assert advised
+    assert not any(note_of(bh.fit(formula, data, family=family)) for family in advised)
+
+
+@pytest.mark.parametrize(("level", "lump"), [(2.0, 3), (-6.0, 10)])
+def test_a_large_fit_skips_only_a_needless_pass(level, lump, monkeypatch):
+    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", 100)
+    data = counts(5_000, level=level)
+    assert not note_of(bh.poisson(RATE, data))
+    assert note_of(bh.poisson(RATE, data | {"y": lump * data["y"]}))
 
 
 def rate(route, n, level, runs, theta=None):

@@ -12,6 +12,10 @@ class Unprinted(Background):
     """One that `notes` keeps and a summary leaves out, since it is said elsewhere."""
 
 
+class SkippedLines(Unprinted):
+    """What a source that serves many calls skipped in its file, which a fit's summary tells."""
+
+
 class DroppedRows(Unprinted):
     """The warning of rows with missing values. A summary has its `fact` in the line on rows."""
 

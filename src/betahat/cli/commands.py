@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 
 import betahat as bh
 from betahat.base.display import Grid, Summary, number
+from betahat.base.notes import SkippedLines
 from betahat.base.options import AllOptions, DataOptions
 from betahat.cli import output
 from betahat.cli.flags import (
@@ -405,12 +406,14 @@ def compare(
         comparison_report(compared, best, source, judged).save(report)
     if not as_json:
         summary = compared.summary()
+        # No fit's summary comes before this one to say how the file was read.
+        skipped = [note for note in compared.notes if isinstance(note, SkippedLines)]
         chosen = [] if threshold is None else [("Threshold", number(threshold))]
         if rates:
             shown = (f"{k} {number(x, 4)}" for k, x in rates.items() if k in _SHOWN_RATES)
             chosen.append(("At that threshold", ", ".join(shown) + " (out of fold)"))
         output.show(
-            replace(summary, closing=[*summary.closing, *chosen]),
+            replace(summary, closing=[*summary.closing, *chosen], notes=[*summary.notes, *skipped]),
             *([] if judged is None else [judged.summary()]),
         )
         return

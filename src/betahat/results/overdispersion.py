@@ -1,6 +1,5 @@
 """Counts that vary more than a Poisson or binomial fit allows, so that errors are too small."""
 
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,7 +59,9 @@ def gross_cap(df: Any) -> Any:
     return np.maximum(ROW_CAP, _ROW_SHARE * df)
 
 
-gross_dispersion = partial(clear_dispersion, least=_GROSS, alpha=_ALPHA)
+def gross_dispersion(sums: Any, df: Any) -> Floats:
+    """Do as `clear_dispersion` for the two sums of `pearson_terms`, by a summary's standard."""
+    return clear_dispersion(sums[0], sums[1], df, _GROSS, _ALPHA)
 
 
 def with_overdispersion_note(model: M, rows: Rows) -> M:
@@ -79,7 +80,7 @@ def with_overdispersion_note(model: M, rows: Rows) -> M:
         terms = pearson_terms(model.family, y, mean, weights, cap)
         return np.array([weighted_sum(own, block.counts) for own in terms])
 
-    dispersion = float(gross_dispersion(*rows.reduce(sums), df))
+    dispersion = float(gross_dispersion(rows.reduce(sums), df))
     if dispersion == 1:
         return model
     return model.with_note(overdispersion_note(design, model.family, dispersion))

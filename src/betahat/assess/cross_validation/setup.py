@@ -10,7 +10,7 @@ from betahat.assess.deviance import CommonDeviance, UnitDeviance
 from betahat.base import limits
 from betahat.base.errors import BetahatError, require_choice
 from betahat.base.levels import Label, positive_index
-from betahat.base.notes import Unprinted
+from betahat.base.notes import SkippedLines
 from betahat.design import Encoding, Roles, Rows
 from betahat.design.census import usable
 from betahat.design.learn.groups import learn_groupings
@@ -179,7 +179,7 @@ def open_setup(
 def _for_summary(notes: Sequence[str], data: object) -> list[str]:
     """Leave the lines that an open source skips to a fit's summary, as it serves many calls."""
     is_open = isinstance(data, Source)
-    return [Unprinted(note) if is_open and note.startswith("Skipped") else note for note in notes]
+    return [SkippedLines(x) if is_open and x.startswith("Skipped") else x for x in notes]
 
 
 def _common_response(formulas: Sequence[str], scale: Scale | None) -> Expr:

@@ -61,7 +61,7 @@ def _clear_dispersion(model: LinearModel, rows: Rows) -> float:
 
     capped, as_in_summary = rows.reduce(sums)
     found = clear_dispersion(capped[0], capped[1], df, _LARGE_DISPERSION, ALPHA)
-    return float(max(found, gross_dispersion(*as_in_summary, df)))
+    return float(max(found, gross_dispersion(as_in_summary, df)))
 
 
 def _overdispersion(model: LinearModel, dispersion: float) -> Finding:

@@ -88,7 +88,7 @@ def curvature_findings(
     """Describe the largest of `curvature_sizes`, which are on `scale` or else in residual SDs."""
     # Curvature in a predictor shows in the fitted values too, so those are named only alone.
     found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
-    findings = []
+    findings: list[Finding] = []
     for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
         names = axes.names[axis : axis + 1]
         along = repr(names[0]) if names else "the fitted values"

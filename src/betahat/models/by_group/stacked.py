@@ -195,7 +195,7 @@ def _overdispersion_notes(tiles: Tiles, stack: Stack, nobs: Floats) -> dict[int,
         return [weighted_sum(own, tile.counts) for own in terms]
 
     sums = tiles.sums(summarize, _by_group(tiles, groups, np.ones(len(groups), bool)))[groups]
-    dispersions = gross_dispersion(*sums.T, df[groups])
+    dispersions = gross_dispersion(sums.T, df[groups])
     dispersions[stack.fields["is_binary"]] = 1.0
     gross = dispersions > 1
     pairs = zip(groups[gross].tolist(), dispersions[gross].tolist(), strict=True)
