@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import betahat as bh
 from benchmarks.data import estimates, make, predictors
 from benchmarks.harness import Peer, Race, Timed, workload
+from benchmarks.in_r import timed_in_r
 
 target = partial(workload, "targets")
 
@@ -130,3 +132,25 @@ def selection() -> Race:
         lambda: bh.select("y ~ .", frame, direction="forward").glance()["aic"][0],
         [Peer("R step", step, 20, 1e-10)],
     )
+
+
+def best_subsets_race(design: str) -> Race:
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1_000, 30))
+    if design == "correlated":  # at 0.8
+        x = 0.2**0.5 * x + 0.8**0.5 * rng.standard_normal((1_000, 1))
+    slopes = {"noise": 0.0, "equal effects": 1.0}.get(design, 0.5 * (np.arange(30) % 4 == 0))
+    y = (x * slopes).sum(axis=1) + rng.standard_normal(1_000)
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    leaps = timed_in_r(frame, "library(leaps)", "summary(regsubsets(y ~ ., d, nvmax = 30))$rss")
+
+    def ours() -> list[float]:
+        return [
+            own.rss for own in bh.selection_path("y ~ .", frame, direction="exhaustive").subsets[1:]
+        ]
+
+    return Race(ours, [Peer("R leaps", leaps, 1, 1e-10)])
+
+
+for _design in ("signal", "noise", "correlated", "equal effects"):
+    target(f"Best subsets 1k x 30, {_design}")(partial(best_subsets_race, _design))

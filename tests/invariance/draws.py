@@ -135,7 +135,7 @@ def is_possible(draw):
         # A fold leaves a firm under `LUMP` rows, and `lump` pools terms but not absorbed factors.
         draw.absorbed == "indicators" and draw.lump and verb.fits_again,
         model in models.OWN_TERMS and has_sampling_weights,
-        draw.verb == "select" and has_sampling_weights,
+        draw.verb in ("select", "best subsets") and has_sampling_weights,
         # Which rows are resampled follows their order and their partitions.
         draw.verb == "bootstrap" and (draw.order != "same" or draw.counts == "repeated"),
         draw.verb == "bootstrap" and draw.source in (*CLUSTERS, "batches"),

@@ -34,6 +34,8 @@ VARIANTS = {
     "logit firth": bh.spec("logit", firth=True),
     "robust bisquare": bh.spec("robust", psi="bisquare"),
     "lda shrunk": bh.spec("lda", shrinkage=0.3),
+    "knn tuned": bh.spec("knn", k=[3, 9, 27]),
+    "knn_regression auto": bh.spec("knn_regression", k="auto"),
     "ridge poisson": bh.spec("ridge", family="poisson", penalty=0.05),
     "lasso binomial": bh.spec("lasso", family="binomial", penalty=[0.05, 0.01, 0.002]),
     "elastic_net multinomial": bh.spec("elastic_net", family="multinomial", penalty=0.01),

@@ -123,7 +123,10 @@ class Run:
         if models.takes(draw.model, "order"):
             options["order"] = [self.label("three", name) for name in ("low", "mid", "high")]
         # Shuffled folds follow the order of the rows.
-        if models.takes(draw.model, "folds") and not np.isscalar(spec.options.get("penalty")):
+        k = spec.options.get("k", 5)
+        is_fixed = np.isscalar(spec.options.get("penalty"))
+        is_fixed |= models.holds_rows(draw.model) and isinstance(k, int)
+        if models.takes(draw.model, "folds") and not is_fixed:
             options["folds"] = "fold"
         return bh.spec(spec, **options)
 

@@ -303,6 +303,18 @@ def bootstrap(run):
         yield figure._replace(depends=figure.depends + depends)
 
 
+def bootstrapped_statistic(run):
+    def statistic(fit):
+        return bh.evaluate(fit, run.rows).metrics[
+            "brier_score" if hasattr(fit, "classes") else "mae"
+        ]
+
+    table = bh.bootstrap(run.fit, run.rows, statistic=statistic, replicates=3).tidy()
+    depends = ("labels",) * ("cluster" in run.spec.options)
+    yield from _columns("statistic", table, ["estimate"])
+    yield from _columns("statistic", table, ("bias", "std_error"), depends)
+
+
 def evaluation(run):
     judged = bh.evaluate(run.fit, run.rows)
     yield from (Figure(name, x) for name, x in judged.metrics.items())
@@ -353,13 +365,25 @@ def comparison(run):
             yield from _columns(name, table.filter(model=name), [column], depends)
 
 
-def selection(run):
+def _selected(run, **options):
     # `size` has no effect, so most searches take a step.
     formula = run.formula.replace("~", "~ size +")
     # A model with neither an intercept nor the factor passes through the origin, wherever that is.
     needs_factor = run.draw.terms == "no intercept" and run.draw.origin
     keep = formula.split(" + ")[2] if needs_factor else ()
-    path = bh.selection_path(formula, run.rows, run.spec, keep=keep)
+    return bh.selection_path(formula, run.rows, run.spec, keep=keep, **options)
+
+
+def best_subsets(run):
+    path = _selected(run, direction="exhaustive")
+    table = path.tidy()
+    yield Figure("aic", table["aic"].min() if run.is_second else path.fit.aic, ("absorption",))
+    yield from _columns("best subsets", table, ("rss", "cp", "bic"), ("absorption",))
+    yield Figure("largest model's rss", table["rss"][-1])
+
+
+def selection(run):
+    path = _selected(run)
     steps = path.tidy()
     # The search scores its models by a shortcut, and the one chosen is then fitted.
     yield Figure("aic", steps["aic"][-1] if run.is_second else path.fit.aic, ("absorption",))
@@ -470,6 +494,7 @@ VERBS = {
     "confounding": Verb(confounding),
     "profile_intervals": Verb(profile),
     "bootstrap": Verb(bootstrap),
+    "bootstrap statistic": Verb(bootstrapped_statistic),
     "evaluate": Verb(evaluation),
     "drift": Verb(drift),
     "recalibrate": Verb(recalibration),
@@ -482,6 +507,7 @@ VERBS = {
     ),
     "compare": Verb(comparison, fits_again=True),
     "select": Verb(selection, fits_again=True, without_shortcuts=True),
+    "best subsets": Verb(best_subsets, fits_again=True),
     "report": Verb(report),
     "plot": Verb(plot),
     "plot.diagnostics": Verb(diagnostics),

@@ -81,6 +81,7 @@ CALLS = {
     "simulated_errors": lambda: ([bh.simulate_errors(bh.simulate(), {X: "lda"}, replicates=3)], X),
     "terms": lambda: ([logit(), awkward()], LEVELS[1]),
     "thresholds": lambda: ([judged()], CLASSES[1]),
+    "selection": lambda: ([bh.selection_path("v ~ z", awkward(), direction="exhaustive")], "BIC"),
     "tuning": lambda: ([bh.ridge("v ~ z", awkward(), folds=3)], "Least error"),
 }
 
@@ -105,6 +106,7 @@ def test_each_plot_draws_names_as_text_on_the_given_axes_and_changes_no_settings
     arguments, shown = CALLS[name]()
     figure, before = Figure(), dict(matplotlib.rcParams)
     several = name in ("diagnostics", "distributions", "drift", "pairs", "random_effects", "terms")
+    several |= name == "selection"
     where = {"axes": figure.subplots(2, 2)} if several else {"ax": figure.subplots()}
     assert getattr(bh.plot, name)(*arguments, **where) is figure
     assert shown in words(figure)

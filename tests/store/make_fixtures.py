@@ -78,6 +78,7 @@ CASES = {
     "qda": ("won ~ x + z", "qda", {"shrinkage": 0.1}),
     "naive_bayes": ("kind ~ x + g", "naive_bayes", {}),
     "knn": ("won ~ x + z + g", "knn", {"k": 3}),
+    "knn_tuned": ("won ~ x + z", "knn", {"k": [1, 3, 5], "folds": 3}),
     "knn_regression": ("y ~ x + flag", "knn_regression", {"standardize": False}),
 }
 

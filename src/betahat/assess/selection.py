@@ -1,4 +1,4 @@
-"""Forward, backward and stepwise selection of terms by AIC or BIC."""
+"""Selection of terms: forward, backward, stepwise, or among all subsets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
+from betahat.assess.best_subsets import CRITERIA, BestSubset, best_by, described, require_searchable
 from betahat.base import tolerances
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
@@ -35,7 +36,7 @@ from betahat.formula import parse
 from betahat.models import registry, specs
 from betahat.models.responses import prepared
 from betahat.models.rivals import estimates_variances
-from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring
+from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring, SubsetSearch
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.fit import Fit, as_fit
 from betahat.results.linear_model import has_coefficients
@@ -45,7 +46,12 @@ from betahat.sources import Table
 if TYPE_CHECKING:
     import polars as pl
 
-_DIRECTIONS = {"both": "stepwise", "forward": "forward", "backward": "backward"}
+_DIRECTIONS = {
+    "both": "stepwise",
+    "forward": "forward",
+    "backward": "backward",
+    "exhaustive": "best subset",
+}
 
 
 class SelectionStep(NamedTuple):
@@ -60,24 +66,47 @@ class SelectionStep(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Displayed):
-    """The steps of a search and the fit that it chose; see `selection_path`."""
+    """The course of a search and the fit that it chose; see `selection_path`."""
 
     fit: Fit
     direction: str
     criterion: str
-    moves: tuple[SelectionStep, ...]
+    moves: tuple[SelectionStep, ...] = ()  # of a search by steps
+    subsets: tuple[BestSubset, ...] = ()  # of an exhaustive one
 
     def tidy(self) -> "pl.DataFrame":
-        """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion."""
+        """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion.
+
+        An exhaustive search has a row for the best model of each `size`: its `terms`, `rss`,
+        `r_squared`, `adj_r_squared`, `cp`, `aic` and `bic`.
+        """
         return frame(self._columns())
 
     def summary(self) -> Summary:
-        title = f"{_DIRECTIONS[self.direction].title()} selection by {self.criterion.upper()}"
-        return Summary(title, [("Chosen", self.fit.formula)], [Grid(self._columns())])
+        title = (
+            f"{_DIRECTIONS[self.direction].capitalize()} selection by {CRITERIA[self.criterion]}"
+        )
+        columns = self._columns()
+        if self.subsets:
+            shown = ("size", "aic" if self.criterion == "aic" else "cp", "bic", "adj_r_squared")
+            columns = {name: columns[name] for name in shown} | {"change": self._changes()}
+        return Summary(title, [("Chosen", self.fit.formula)], [Grid(columns)])
+
+    def _changes(self) -> list[str]:
+        """Say how each best subset differs from the one before, which is shorter than its terms."""
+        sets = [own.terms for own in self.subsets]
+        return [
+            " ".join(
+                [*(f"+{x}" for x in now if x not in was), *(f"-{x}" for x in was if x not in now)]
+            )
+            for was, now in zip([[], *sets], sets, strict=False)
+        ]
 
     def _columns(self) -> dict[str, Sequence[Any]]:
+        columns = map(list, zip(*(self.subsets or self.moves), strict=True))
+        if self.subsets:
+            return dict(zip(BestSubset._fields, columns, strict=True))
         names = (*SelectionStep._fields[:-1], self.criterion)
-        columns = map(list, zip(*self.moves, strict=True))
         return {"step": list(range(len(self.moves))), **dict(zip(names, columns, strict=True))}
 
 
@@ -94,7 +123,7 @@ def select(
     steps: int | None = None,
     **options: Any,
 ) -> Fit:
-    """Choose terms one at a time by AIC or BIC, as R's `step` does.
+    """Choose terms one at a time, as R's `step` does, or among all subsets, as `leaps` does.
 
     A factor or spline enters and leaves whole, and an interaction is present only with those of
     its margins that the formula has.
@@ -107,10 +136,12 @@ def select(
         Every model uses the rows that are complete for the largest.
     model : str or Spec
         As in `fit`. It must have a likelihood, which quasi families and sampling weights lack.
-    direction : {"both", "forward", "backward"}
+    direction : {"both", "forward", "backward", "exhaustive"}
         Forward starts from no terms and adds; backward starts from all and drops; both starts
-        from all and may do either.
-    criterion : {"aic", "bic"}
+        from all and may do either. Exhaustive finds the best of all subsets, for `ols` with up to
+        40 terms to choose among.
+    criterion : {"aic", "bic", "cp", "adj_r_squared"}
+        Mallows's Cp and the adjusted R² are for an exhaustive search.
     keep : str or list of str
         Terms that every model has, such as ``"age + sex"``.
     start : str or list of str, optional
@@ -152,6 +183,8 @@ def selection_path(
 ) -> Selection:
     """Search as `select` does, and return each step (`tidy()`) with the chosen model (`fit`).
 
+    An exhaustive search gives the best model of each size in place of steps.
+
     Examples
     --------
     >>> import betahat as bh
@@ -161,9 +194,16 @@ def selection_path(
     """
     criterion = criterion.lower() if isinstance(criterion, str) else criterion
     require_choice("direction", direction, _DIRECTIONS)
-    require_choice("criterion", criterion, ("aic", "bic"))
+    require_choice("criterion", criterion, CRITERIA)
     if steps is not None:
         require_count("steps", steps)
+    is_exhaustive = direction == "exhaustive"
+    if is_exhaustive and (start is not None or steps is not None):
+        raise BetahatError("An exhaustive search takes no steps. Leave out start= and steps=.")
+    if not is_exhaustive and criterion not in ("aic", "bic"):
+        raise BetahatError(
+            f"criterion={criterion!r} is for direction='exhaustive'. Steps go by 'aic' or 'bic'."
+        )
     wanted = specs.spec_for(formula, model, options)
     roles = wanted.roles
     with opened(formula, data, roles) as table:
@@ -172,12 +212,25 @@ def selection_path(
         wanted = specs.spec(wanted.model, **wanted.options)
         parse(formula).require_suits(wanted.model)
         scoring = _scoring(wanted)
+        best_subsets = _exhaustive_search(wanted) if is_exhaustive else None
         classifies = specs.predicts_classes(wanted, formula, table)
         with prepared(formula, table, roles, classifies=classifies) as every:
             rows, n_effects = _among_effects(every, table, wanted)
             design = rows.design
             kept = _named_terms(design, keep, "keep")
             kept |= _term_positions(design, offset_indicators(design))
+            if best_subsets:
+                needs = _needs(design)
+                kept = kept.union(*(needs[term] for term in kept))
+                require_searchable(design, kept)
+                with engine.single_threaded_blas():
+                    found = best_subsets(rows, needs, kept)
+                chosen = best_by(criterion, found, rows.census.nobs, n_effects)
+                fit = _refit(every, table, chosen, wanted)
+                assert has_coefficients(fit)
+                subsets = described(design, found, chosen, fit, n_effects)
+                fit = fit.with_caveat(_caveat(design, chosen, direction, criterion))
+                return Selection(as_fit(fit), direction, criterion, subsets=subsets)
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
@@ -199,13 +252,25 @@ def selection_path(
         )
         warn(note, kind="selection")
         fit = fit.with_note(note)
-    fit = fit.with_caveat(
-        f"Chose {len(visits[-1].subset):,} of {counted(len(design.terms), 'term')} by "
-        f"{_DIRECTIONS[direction]} selection on {criterion.upper()}. The p-values and intervals "
-        "ignore the selection, so they overstate the evidence."
-    )
+    fit = fit.with_caveat(_caveat(design, visits[-1].subset, direction, criterion))
     moves = _steps_taken(design, visits, penalty, fit.statistics()[criterion])
     return Selection(as_fit(fit), direction, criterion, moves)
+
+
+def _caveat(design: Encoding, chosen: Subset, direction: str, criterion: str) -> str:
+    return (
+        f"Chose {len(chosen):,} of {counted(len(design.terms), 'term')} by "
+        f"{_DIRECTIONS[direction]} selection on {CRITERIA[criterion]}. The p-values and intervals "
+        "ignore the selection, so they overstate the evidence."
+    )
+
+
+def _exhaustive_search(wanted: specs.Spec) -> SubsetSearch:
+    if own := registry.entry(wanted.model).best_subsets:
+        return own
+    raise BetahatError(
+        f"An exhaustive search is for ols, not {wanted.model}. Use direction='both', or lasso."
+    )
 
 
 def _scoring(wanted: specs.Spec) -> SubsetScoring:
@@ -336,6 +401,11 @@ def _margins(design: Encoding) -> list[Subset]:
 def _indicators(design: Encoding) -> list[Subset]:
     """For each term, find the missing-value indicators that `impute` added for its columns."""
     return [_term_positions(design, indicators_of(design, term)) for term in design.terms]
+
+
+def _needs(design: Encoding) -> list[Subset]:
+    """For each term, find all that a model must have with it: its margins and indicators."""
+    return [a | b for a, b in zip(_margins(design), _indicators(design), strict=True)]
 
 
 def _term_positions(design: Encoding, terms: Sequence[Term]) -> Subset:

@@ -51,6 +51,9 @@ DESCENT_RISES = 100
 # --- Resampling and simulation --------------------------------------------------------------------
 
 CANDIDATES = 1_000  # models to compare, or values of one option
+BEST_SUBSETS_TERMS = 40  # that an exhaustive search decides on
+BEST_SUBSETS_COLUMNS = 200  # of all its terms
+BEST_SUBSETS_WORK = 2_000_000_000  # values in all the nodes that it visits
 PENALTIES = 10_000
 PENALTY_FOLDS = 1_000
 RESAMPLED_FITS = 20_000  # folds times repeats

@@ -219,6 +219,9 @@ SUBMODEL_EXACT_FIT = 1e-9
 SUBSET_ALIASED = 1e-7
 # Residuals below this share of the response are rounding, and favour no model over another.
 SUBSET_EXACT_FIT = 1e-11
+# Best subsets are tied if they differ by less than this share of the largest model's RSS.
+SUBSET_TIED = 1e-10
+TIED_ERRORS = 1e-10  # values of k whose cross-validated errors differ by this share are tied
 # A bound must miss the best criterion by more than rounding could.
 CRITERION_BOUND_SLACK = 1e-3
 # A descent that runs off along a separating direction is this close to its limit in loss.

@@ -257,6 +257,7 @@ SUBMODEL_HESSIAN_VALUES = 2_000_000
 SUBMODEL_CHAIN_LINKS = 8
 # The fits that a stepwise search keeps, in case it comes back to them.
 SELECTION_FITS_KEPT = 32
+BEST_SUBSETS_VALUES = 200_000  # in the nodes that branch and bound works on together
 
 # --- Inference ------------------------------------------------------------------------------------
 

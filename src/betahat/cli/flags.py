@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias, get_args, is_typeddict
 from typer import Argument, Option
 
 from betahat.base.options import declared
-from betahat.cli.values import read_numbers, read_order, read_priors
+from betahat.cli.values import read_neighbors, read_numbers, read_order, read_priors
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -143,9 +143,19 @@ class ModelFlags:
     tau: Annotated[str | None, _flag("P[,P...]", "quantile: one, or several; 0.5.")] = None
     priors: Annotated[str | None, _flag("A=P,B=P", "lda, qda, naive_bayes: class shares.")] = None
     shrinkage: Annotated[float | None, _flag("SHARE", "lda, qda: towards the diagonal.")] = None
-    k: Annotated[int | None, _flag("COUNT", "knn, knn_regression: neighbours.", "--k", "-k")] = None
+    k: Annotated[
+        str | None,
+        _flag(
+            "N[,N...]|auto",
+            "knn, knn_regression: neighbours, or several to choose from.",
+            "--k",
+            "-k",
+        ),
+    ] = None
     standardize: Annotated[bool | None, Option(help="knn and penalties: scale numbers.")] = None
-    folds: Annotated[str | None, _flag("N|COLUMN", "The folds that choose a penalty; 10.")] = None
+    folds: Annotated[str | None, _flag("N|COLUMN", "The folds that choose a penalty or k; 10.")] = (
+        None
+    )
     groups: Annotated[str | None, _flag("COLUMN", "Keep each group in one of them.")] = None
     time: Annotated[str | None, _flag("COLUMN", "Have them, and --test, predict later rows.")] = (
         None
@@ -157,6 +167,8 @@ class ModelFlags:
         options = _with_folds(given(self))
         if self.tau is not None:
             options["tau"] = read_numbers("--tau", self.tau, "or several, as '0.1,0.5,0.9'")
+        if self.k is not None:
+            options["k"] = read_neighbors(self.k)
         if self.priors is not None:
             options["priors"] = read_priors(self.priors)
         return options

@@ -45,6 +45,19 @@ def read_numbers(flag: str, text: str, several: str) -> float | list[float]:
     return numbers if len(numbers) > 1 else numbers[0]
 
 
+def read_neighbors(text: str) -> int | list[int] | str:
+    """Read `5`, `1,5,25` or `auto`."""
+    if text == "auto":
+        return text
+    try:
+        counts = [int(piece) for piece in text.split(",")]
+    except ValueError:
+        raise bh.BetahatError(
+            f"--k takes a whole number, several to choose from, as '1,5,25', or auto, not {text!r}."
+        ) from None
+    return counts if len(counts) > 1 else counts[0]
+
+
 def model_list(text: str) -> "list[str | Spec]":
     """Read a formula, or models as a comparison prints them: `logit, knn(k=9)`. Nothing is run."""
     if "~" in text:

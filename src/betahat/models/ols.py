@@ -23,7 +23,7 @@ from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
-from betahat.resampling.shortcuts.subset_scores import least_squares_scorer
+from betahat.resampling.shortcuts.subset_scores import least_squares_scorer, least_squares_subsets
 from betahat.results.absorbed import with_absorbed_leverages
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.influence import family_influence
@@ -232,6 +232,7 @@ register(
         solve_folds=_by_fold,
         leave_one_out=leave_one_out_errors,
         score_subsets=least_squares_scorer,
+        best_subsets=least_squares_subsets,
     )
 )
 

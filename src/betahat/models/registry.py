@@ -10,7 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import require_choice
 from betahat.design import Block
 from betahat.families.family import Family
-from betahat.resampling.interfaces import FoldSolver, SubsetScoring, Tuning
+from betahat.resampling.interfaces import FoldSolver, SubsetScoring, SubsetSearch, Tuning
 from betahat.results.fit import Fit
 from betahat.results.model import Model
 
@@ -44,6 +44,7 @@ class Entry:
     solve_folds: FoldSolver | None = None
     leave_one_out: Callable[[Any, Block], Floats] | None = None  # errors, from the fit to all rows
     score_subsets: SubsetScoring | None = None  # without this or a link, `select` refuses the model
+    best_subsets: SubsetSearch | None = None  # without this, it refuses an exhaustive search
 
 
 _ENTRIES: dict[str, Entry] = {}

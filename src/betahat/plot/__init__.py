@@ -27,6 +27,7 @@ from betahat.plot.predictions import fitted
 from betahat.plot.relative_effects import dose_response, event_study
 from betahat.plot.residuals import diagnostics, observed
 from betahat.plot.scatterplot_matrix import pairs
+from betahat.plot.subsets import selection
 from betahat.plot.term_effects import terms
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "regions",
     "roc",
     "scatter",
+    "selection",
     "simulated_errors",
     "terms",
     "thresholds",

@@ -1,6 +1,6 @@
 """Coefficient paths: along the penalty of a penalised fit, and along a solver's iterations."""
 
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from betahat.base.levels import label_text
 from betahat.design import Block
 from betahat.models.penalized.records import penalized_model_of
 from betahat.plot import canvas
-from betahat.results.fit import Fit
+from betahat.results.fit import Fit, model_of
 from betahat.results.hypotheses import find_coefficients
 from betahat.results.linear_model import LinearModel
 
@@ -67,37 +67,44 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
     return canvas.finish(ax, "Coefficient path", "Penalty", "Slope per standard deviation", note)
 
 
+class _Tuned(Protocol):
+    """A model that has the part "tuning"."""
+
+    error_name: str
+
+    def tuning_columns(self) -> dict[str, Any]:
+        """Return the values tried, first, with each one's `estimate` and `std_error`."""
+
+
 @checks_keywords
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
-    """Draw a penalised fit's cross-validated error at each penalty, and mark the one chosen.
-
-    Parameters
-    ----------
-    fit : Fit
-        A fit that was tuned by cross-validation.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw; by default a new figure.
-    """
-    model = penalized_model_of(fit, "plot.tuning")
+    """Draw a fit's cross-validated error at each penalty or k, and mark the one chosen."""
+    model = cast("_Tuned", model_of(fit, "plot.tuning", "tuning"))
     curve = model.tuning_columns()
-    penalties, n_nonzero = curve["penalty"], curve["n_nonzero"]
+    setting, values = next(iter(curve.items()))
     errors = np.where(np.isfinite(curve["estimate"]), curve["estimate"], np.nan)
     low, high = errors - curve["std_error"], errors + curve["std_error"]
 
     ax = canvas.panel(ax)
-    _penalty_axis(ax, penalties)
-    ax.fill_between(penalties, low, high, color=canvas.BLUE, alpha=0.2, linewidth=0)
-    (line,) = ax.plot(penalties, errors, "o-", color=canvas.BLUE, markersize=2.5)
+    _penalty_axis(ax, values)
+    ax.fill_between(values, low, high, color=canvas.BLUE, alpha=0.2, linewidth=0)
+    (line,) = ax.plot(values, errors, "o-", color=canvas.BLUE, markersize=2.5)
     entries: list[tuple[Any, str]] = [(line, "Out-of-fold rows, ± 1 SE")]
-    best = int(np.nanargmin(errors))
-    one_se = int(np.argmax(errors <= np.fmax(high[best], errors[best])))
+    best = int(np.argmax(np.where(errors == np.nanmin(errors), values, -1)))
+    one_se = int(np.argmax(np.where(errors <= np.fmax(high[best], errors[best]), values, -1)))
     choices = [("Least error", best, "*", 12), ("Largest within 1 SE", one_se, "s", 9)]
     for name, k, shape, size in choices:
-        (mark,) = ax.plot(penalties[k], errors[k], shape, ms=size, mfc="none", color="black")
-        entries.append((mark, f"{name}: {penalties[k]:.3g} ({n_nonzero[k]:,} nonzero)"))
-    entries.append((ax.axvline(model.penalty, color="black", linewidth=0.8), "Chosen penalty"))
-    canvas.legend(ax, entries)
-    return canvas.finish(ax, "Choosing the penalty", "Penalty", model.error_name.capitalize())
+        (mark,) = ax.plot(values[k], errors[k], shape, ms=size, mfc="none", color="black")
+        label = f"{values[k]}"
+        if "n_nonzero" in curve:
+            label = f"{values[k]:.3g} ({curve['n_nonzero'][k]:,} nonzero)"
+        entries.append((mark, f"{name}: {label}"))
+    chosen = ax.axvline(getattr(fit, setting), color="black", linewidth=0.8)
+    canvas.legend(ax, [*entries, (chosen, f"Chosen {setting}")])
+    title, across = (
+        ("Choosing k", "Neighbours, k") if setting == "k" else ("Choosing the penalty", "Penalty")
+    )
+    return canvas.finish(ax, title, across, model.error_name.capitalize())
 
 
 def _penalty_axis(ax: Axes, penalties: Floats) -> None:

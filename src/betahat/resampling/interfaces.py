@@ -33,6 +33,8 @@ class Tuning(NamedTuple):
     name: str
     larger_is_simpler: bool
     path: TuningPath | None = None
+    # Given its value, or None: whether the model may choose by cross-validation of its own.
+    is_chosen: Callable[[Any], bool] = lambda value: True
 
 
 class Partition(NamedTuple):
@@ -82,6 +84,8 @@ FoldSolver: TypeAlias = Callable[[Rows, Partition, Refit], FoldFits | None]
 SubsetScorer: TypeAlias = Callable[[Subset, Sequence[Subset]], list[Score]]
 # Makes one for some rows, given what a coefficient costs.
 SubsetScoring: TypeAlias = Callable[[Rows, Refit, float], SubsetScorer]
+# Given what each term needs, and the terms that every model has: the best subset of each rank.
+SubsetSearch: TypeAlias = Callable[[Rows, Sequence[Subset], Subset], dict[Subset, Score]]
 
 
 def no_likelihood(culprit: str) -> BetahatError:

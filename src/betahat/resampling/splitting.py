@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
 from betahat.base import limits
-from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints, as_python
 from betahat.base.errors import (
     BetahatError,
     DataError,
@@ -74,6 +75,16 @@ class Splitting:
         return cls(
             **{name: options[name] for name in ("folds", "groups", "time") if name in options}
         )
+
+    def options(self) -> dict[str, Any]:
+        """Return the keywords by which a model tunes itself, in a form that can be saved."""
+        rng = int(self.rng) if isinstance(self.rng, Integral) else seed_of(self.rng)
+        return {
+            "folds": as_python(self.folds),
+            "groups": self.groups,
+            "time": self.time,
+            "rng": rng,
+        }
 
     @property
     def column(self) -> str | None:
@@ -168,6 +179,23 @@ def make_folds(splitting: Splitting, rows: Rows) -> Folds:
         assigners = [RowPositions.of(rows.table, None, None).in_order]
         return Folds(rows.census.n_rows, "leave one out", assigners, seeds, "loo")
     return _shuffled(rows, int(splitting.folds), seeds)
+
+
+def tuning_folds(splitting: Splitting, rows: Rows) -> Folds:
+    """Make the folds by which a model chooses its own penalty or k."""
+    try:
+        folds = make_folds(splitting, rows)
+    except DataError:
+        if splitting.folds != Splitting.folds or splitting.time is not None:
+            raise
+        # There are fewer rows or groups than the default number of folds.
+        folds = make_folds(replace(splitting, folds="loo"), rows)
+    if folds.size > limits.PENALTY_FOLDS:
+        raise LimitError(
+            f"A penalty or k is chosen from at most {limits.PENALTY_FOLDS:,} folds, not "
+            f"{folds.size:,}. Use folds=10."
+        )
+    return folds
 
 
 def _shuffled(rows: Rows, size: int, seeds: list[int]) -> Folds:

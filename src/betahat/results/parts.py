@@ -35,6 +35,7 @@ Part: TypeAlias = Literal[
     "additive_errors",
     "robust_weights",
     "penalty",
+    "tuning",
     "normal_classes",
     "discriminants",
     "recalibration",
@@ -62,6 +63,7 @@ _WORDING: dict[Part, tuple[str, str]] = {
     "normal_classes": ("a normal density for each class", "Use lda, qda or naive_bayes."),
     "discriminants": ("linear discriminants", "Use lda."),
     "recalibration": ("a recalibration", "Use fit.recalibrate."),
+    "tuning": ("a penalty or a k to choose", "Use ridge, lasso, elastic_net or knn."),
     "penalty": ("a penalty", "Use ridge, lasso or elastic_net."),
 }
 

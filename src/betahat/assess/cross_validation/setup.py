@@ -107,7 +107,11 @@ def reserved_columns(candidates: Sequence[Candidate], splitting: Splitting) -> l
 def with_inner_folds(candidate: Candidate, splitting: Splitting) -> Candidate:
     """Give a self-tuning model's inner folds the outer groups or time, unless it has its own."""
     spec = candidate.spec
-    if not registry.entry(spec.model).is_penalized or Splitting.of(spec.options).columns:
+    tuning = registry.entry(spec.model).tuning
+    tunes = tuning and tuning.is_chosen(spec.options.get(tuning.name))
+    if not (tunes and "groups" in registry.option_names(spec.model)):
+        return candidate
+    if Splitting.of(spec.options).columns:
         return candidate
     outer = {"groups": splitting.groups, "time": splitting.time}
     return candidate._replace(spec=specs.spec(spec, **{k: x for k, x in outer.items() if x}))

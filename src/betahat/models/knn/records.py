@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from betahat.base import tuning
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import frame
+from betahat.base.errors import BetahatError
 from betahat.base.soundness import are_below, require, require_shapes
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.block import indicator_matrix
@@ -22,12 +23,27 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+class NeighborCurve(NamedTuple):
+    """The cross-validated error of each k that was tried, from the smallest k."""
+
+    ks: Ints
+    errors: Floats
+    std_errors: Floats
+    folds: str  # how the rows were split, in words
+
+    @property
+    def best(self) -> int:
+        """The largest k, and so the simplest model, that has the least error."""
+        return int(self.ks[self.errors <= self.errors.min() * (1 + tolerances.TIED_ERRORS)][-1])
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeighborModel(Model):
     """The mean response of the nearest training rows. Unlike other models, it holds the rows."""
 
     holds_rows: ClassVar[bool] = True
-    offers: ClassVar[tuple[Part, ...]] = ("additive_errors",)
+    offers: ClassVar[tuple[Part, ...]] = ("additive_errors", "tuning")
+    error_name: ClassVar[str] = "mean squared error"
 
     k: int
     means: Floats  # of the numeric columns
@@ -37,6 +53,7 @@ class NeighborModel(Model):
     outcomes: Array  # numbers, or class codes
     counts: Floats | None
     row_numbers: Ints  # in the training data, from 0
+    curve: NeighborCurve | None = None  # if cross-validation chose k
 
     @property
     def title(self) -> str:
@@ -79,6 +96,10 @@ class NeighborModel(Model):
         require(np.isfinite(self.numbers).all(), "a training row is not finite")
         require(counts is None or (counts > 0).all(), "a training row has no count")
         require(0 < self.k <= (n_rows if counts is None else counts.sum()), "k is impossible")
+        if self.curve:
+            each = (len(self.curve.ks),)
+            require_shapes(self.curve, ks=each, errors=each, std_errors=each)
+            require(self.k in self.curve.ks, "k is not one of those that were tried")
         if self.has("classes"):
             require(are_below(self.outcomes, n_classes), "a training row has no class")
 
@@ -113,6 +134,19 @@ class NeighborModel(Model):
             scores[place][:, found.queries] = self._vote(found).T
         return scores
 
+    def losses(self, block: Block, ks: Sequence[int]) -> Floats:
+        """Return each row's part in `error_name` for each k, as (ks, rows), from one search."""
+        return np.asarray((self.score_each(block, ks)[:, 0] - block.y) ** 2)
+
+    def tuning_columns(self) -> dict[str, Any]:
+        """Return the columns of the fit's `tuning`."""
+        if (curve := self.curve) is None:
+            raise BetahatError(
+                f"This {self.name} had only one k, so nothing was cross-validated. Give k a list, "
+                "or 'auto'."
+            )
+        return {"k": curve.ks, "estimate": curve.errors, "std_error": curve.std_errors}
+
     def scorer(self, unseen: Unseen = None) -> Scorer:
         _ = self._totals  # built once, before the threads start
         block_rows = tuning.KNN_TREE_QUERIES if self.index.tree else tuning.KNN_SCAN_QUERIES
@@ -133,9 +167,15 @@ class NeighborModel(Model):
 
     def facts(self) -> list[tuple[str, str]]:
         units = "standardised" if self.options["standardize"] else "in their own units"
+        chosen = []
+        if curve := self.curve:
+            tried = f"{len(curve.ks):,} values of k from {curve.ks[0]:,} to {curve.ks[-1]:,}"
+            how = f"the least cross-validated {self.error_name} of {tried}"
+            chosen = [("Chosen by", how), ("Folds", curve.folds)]
         return [
             *super().facts(),
             ("Neighbours", f"{self.k:,}, and any tied with the last"),
+            *chosen,
             ("Distance", f"Euclidean, with numbers {units}"),
             ("Data", "This model holds the training rows, as does any saved copy"),
         ]
@@ -163,7 +203,8 @@ class NeighborModel(Model):
 class KnnModel(NeighborModel, ClassModel):
     """A vote of the nearest training rows; see `knn`."""
 
-    offers = ()
+    offers = ("tuning",)
+    error_name = "error rate"
 
     @property
     def title(self) -> str:
@@ -190,6 +231,9 @@ class KnnModel(NeighborModel, ClassModel):
             results[place][0, found.queries] = self._winners(found, shares)
             results[place][1:, found.queries] = shares
         return results
+
+    def losses(self, block: Block, ks: Sequence[int]) -> Floats:
+        return np.asarray(self.decide_each(block, ks)[:, 0] != block.y, np.float64)
 
     def _winners(self, found: NeighborLists, shares: Floats) -> Ints:
         """Break tied votes by the nearest voter, then the class's size, then the classes' order."""

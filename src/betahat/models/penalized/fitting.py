@@ -30,7 +30,7 @@ from betahat.models.penalized.records import (
     PenalizedMultinomial,
     Profiles,
 )
-from betahat.resampling.splitting import Folds, Splitting, make_folds
+from betahat.resampling.splitting import Folds, tuning_folds
 from betahat.results.model import as_classifier
 from betahat.results.parts import Parts
 from betahat.solvers.basis import Basis
@@ -110,7 +110,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     centred_rows, sparse_centres = penalty_factors.with_sparse_centred(rows)
     folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
     if penalties is None or len(penalties) > 1:
-        folds = _folds(plan.splitting, rows)
+        folds = tuning_folds(plan.splitting, rows)
         centred_rows = replace(centred_rows, table=folds.assigned(rows.table, 0))
     trainings = TrainingSets.of(*folds.partition) if folds else TrainingSets()
     data = _data(centred_rows, likelihood, trainings)
@@ -181,22 +181,6 @@ def _in_units(design: Encoding, centred: Floats) -> Floats:
     if len(coef) > 1 and design.intercept:
         coef[:, 0] -= coef[:, 0].mean()
     return coef.ravel()
-
-
-def _folds(splitting: Splitting, rows: Rows) -> Folds:
-    try:
-        folds = make_folds(splitting, rows)
-    except DataError:
-        if splitting.folds != Splitting.folds or splitting.time is not None:
-            raise
-        # There are fewer rows or groups than the default number of folds.
-        folds = make_folds(replace(splitting, folds="loo"), rows)
-    if folds.size > limits.PENALTY_FOLDS:
-        raise LimitError(
-            f"A penalty is chosen from at most {limits.PENALTY_FOLDS:,} folds, not {folds.size:,}. "
-            "Use folds=10."
-        )
-    return folds
 
 
 def _with_null_model(rows: Rows, likelihood: FamilyLikelihood) -> tuple[FamilyLikelihood, Floats]:

@@ -52,7 +52,7 @@ class Profiles:
 class PenalizedModel(LinearModel):
     """Coefficients that a penalty has shrunk. They have no standard errors."""
 
-    offers = ("penalty",)
+    offers = ("penalty", "tuning")
 
     penalty: float
     mix: float

@@ -2,24 +2,80 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import DataError, FormulaError, counted
 from betahat.design import Block, Encoding, Rows
 from betahat.design.layout import Placed, Term
 from betahat.design.subsets import with_terms
 from betahat.formula import Terms, full_coding
+from betahat.linalg.best_subsets import best_subsets
 from betahat.resampling.interfaces import Refit, Score, Subset, SubsetScorer, no_likelihood
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Span, find_basis
 
 
+class _Problem(NamedTuple):
+    """A few rows with the cross-products of them all, and what scores subsets from those."""
+
+    columns: Floats  # of length one or zero
+    response: Floats
+    tolerance: float  # under which a column's residual is zero
+    placed: Sequence[Placed]
+    score_subsets: SubsetScorer
+
+
 def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
     """Score subsets from one summary of the rows, without reading them again."""
+    return _problem(rows).score_subsets
+
+
+def least_squares_subsets(rows: Rows, needs: Sequence[Subset], kept: Subset) -> dict[Subset, Score]:
+    """Find the best subset of the full rank, and of each other that beats all smaller ones."""
+    _require_nested(rows.design)
+    columns, response, tolerance, placed, score_subsets = _problem(rows)
+    everything = frozenset(range(len(needs)))
+    (largest,) = score_subsets(everything, [everything])
+    if np.isnan(largest.minus_2_log_lik):
+        raise DataError(
+            f"An exhaustive search needs more rows than coefficients, and has {largest.rank:,} "
+            f"for {counted(rows.census.nobs, 'row')}. Use direction='forward' with steps=, offer "
+            "fewer terms, or let lasso choose the columns."
+        )
+    free, terms = sorted(everything - kept), np.full(columns.shape[1], -1)
+    for place, term in enumerate(free):
+        terms[placed[term].columns] = place
+    among_free = [{free.index(other) for other in needs[term] - kept} for term in free]
+    found = best_subsets(columns, response, terms, among_free, tolerance)
+    subsets = [kept.union(free[place] for place in places) for places in found]
+    scores = score_subsets(everything, subsets)
+    best = dict(zip(subsets, scores, strict=True))
+    return best if scores[-1].rank == largest.rank else best | {everything: largest}
+
+
+def _require_nested(design: Encoding) -> None:
+    """Refuse terms such as x:g + g:h, where R's coding lets one term take columns from another.
+
+    Dropping a term could then improve the fit, which branch and bound takes to be impossible.
+    """
+    terms = [frozenset(term.variables) for term in design.terms]
+    for place, term in enumerate(terms):
+        for rest in (term - {index} for index in term if design.variables[index].levels):
+            if rest and rest not in terms and any(rest < other for other in terms[:place]):
+                lacking = ":".join(design.variables[index].expr.text for index in sorted(rest))
+                raise FormulaError(
+                    f"An exhaustive search needs the term {lacking}, without which the columns of "
+                    f"{design.layout.terms[place].name} depend on the other terms. Add it."
+                )
+
+
+def _problem(rows: Rows) -> _Problem:
     design = rows.design
     if design.roles.sampled:
         raise no_likelihood("sampling weights")
@@ -58,7 +114,7 @@ def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScor
             for rss, rank in (near(columns_of(subset)) for subset in subsets)
         ]
 
-    return score_subsets
+    return _Problem(columns, response, tolerance, placed, score_subsets)
 
 
 def _compress(rows: Rows, span: Span) -> tuple[Floats, bool]:

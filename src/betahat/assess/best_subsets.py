@@ -1,0 +1,90 @@
+"""The table of an exhaustive search: the best model of each size, and its criteria."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.base import limits, tolerances
+from betahat.base.errors import LimitError, counted
+from betahat.design import Encoding
+from betahat.resampling.interfaces import Score, Subset
+from betahat.results.linear_model import LinearModel
+
+CRITERIA = {"aic": "AIC", "bic": "BIC", "cp": "Cp", "adj_r_squared": "adjusted R²"}
+
+
+class BestSubset(NamedTuple):
+    """The model of one size that has the least residual sum of squares."""
+
+    size: int  # its coefficients, apart from the intercept
+    terms: list[str]
+    rss: float
+    r_squared: float
+    adj_r_squared: float
+    cp: float
+    aic: float
+    bic: float
+
+
+def require_searchable(design: Encoding, kept: Subset) -> None:
+    """Refuse a search that could take hours."""
+    n_terms = len(design.terms) - len(kept)
+    if n_terms > limits.BEST_SUBSETS_TERMS or design.width > limits.BEST_SUBSETS_COLUMNS:
+        raise LimitError(
+            f"An exhaustive search chooses among at most {limits.BEST_SUBSETS_TERMS} terms, with "
+            f"{limits.BEST_SUBSETS_COLUMNS} columns in all, and this has "
+            f"{counted(n_terms, 'term')} and {counted(design.width, 'column')}. Offer fewer, or "
+            "use direction='both' or lasso."
+        )
+
+
+def best_by(criterion: str, found: Mapping[Subset, Score], nobs: float, n_effects: int) -> Subset:
+    """Return the subset that a criterion prefers, and the smallest if several tie."""
+    values = _losses(list(found.values()), nobs, n_effects)[criterion]
+    if criterion == "adj_r_squared":  # a variance, whose ties must not depend on its units
+        values = np.log(values)
+    return list(found)[int(np.argmax(values <= values.min() + tolerances.TIED_CRITERIA))]
+
+
+def described(
+    design: Encoding,
+    found: Mapping[Subset, Score],
+    chosen: Subset,
+    fit: LinearModel,
+    n_effects: int,
+) -> tuple[BestSubset, ...]:
+    """Describe each subset on the scales of `fit`, which is that of the one `chosen`."""
+    losses, place = _losses(list(found.values()), fit.nobs, n_effects), list(found).index(chosen)
+    own, names = fit.statistics(), [item.name for item in design.layout.terms]
+    aic, bic = (losses[name] - losses[name][place] + own[name] for name in ("aic", "bic"))
+    tss = fit.null_deviance or np.nan
+    # A factor may stand in for the intercept, and the overall test then leaves one column out.
+    has_constant = bool(design.absorbed) or own["df"] < found[chosen].rank
+    adjusted = 1 - losses["adj_r_squared"] * (fit.nobs - has_constant) / tss
+    return tuple(
+        BestSubset(
+            score.rank - design.intercept,
+            [names[term] for term in sorted(subset)],
+            score.deviance,
+            1 - score.deviance / tss,
+            *map(float, values),
+        )
+        for (subset, score), *values in zip(
+            found.items(), adjusted, losses["cp"], aic, bic, strict=True
+        )
+    )
+
+
+def _losses(scores: Sequence[Score], nobs: float, n_effects: int) -> dict[str, np.ndarray]:
+    """Return what each criterion minimises. The last score fits as every term does."""
+    rank = np.array([score.rank for score in scores]) + n_effects
+    twice = np.array([score.minus_2_log_lik for score in scores])
+    rss = np.exp(twice / nobs)  # which, unlike the deviance, is not zero for an exact fit
+    variances = rss / (nobs - rank)
+    return {
+        "aic": twice + 2 * rank,
+        "bic": twice + np.log(nobs) * rank,
+        "cp": rss / variances[-1] + 2 * rank - nobs,
+        "adj_r_squared": variances,
+    }
