@@ -185,6 +185,13 @@ def selection_path(
 
     An exhaustive search gives the best model of each size in place of steps.
 
+    Parameters
+    ----------
+    formula, data, model, direction, criterion, keep, start, steps
+        As in `select`.
+    **options
+        Passed to the model, such as `weights` or `trials`.
+
     Examples
     --------
     >>> import betahat as bh

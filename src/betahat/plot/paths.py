@@ -78,7 +78,15 @@ class _Tuned(Protocol):
 
 @checks_keywords
 def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
-    """Draw a fit's cross-validated error at each penalty or k, and mark the one chosen."""
+    """Draw a fit's cross-validated error at each penalty or k, and mark the one chosen.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit that was tuned by cross-validation.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    """
     model = cast("_Tuned", model_of(fit, "plot.tuning", "tuning"))
     curve = model.tuning_columns()
     setting, values = next(iter(curve.items()))
