@@ -459,7 +459,9 @@ def drift(
         raise DataError(f"There is drift in {listing(found.drifted)}. Check the data, or refit.")
 
 
-@app.command(epilog=_examples("describe example:carseats", "describe example:auto --text origin"))
+@app.command(
+    epilog=_examples("describe example:carseats", 'describe example:auto --where "year > 79"')
+)
 @grouped
 def describe(data: DataArgument, *, as_json: JsonFlag = False, reading: FileFlags) -> None:
     """Show how data is read: each column's type, gaps, and range or levels."""
