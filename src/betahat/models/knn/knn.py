@@ -144,7 +144,7 @@ def knn_regression(
         Such as ``"mpg ~ weight + year"``. A factor counts as an indicator for each level.
     data : frame, dict, path or source
         The rows, which the fit keeps. Those with a missing value are dropped, with a warning.
-    k, standardize
+    k, standardize, folds, groups, time, rng
         As in `knn`.
 
     Returns
