@@ -149,7 +149,7 @@ def best_subsets_race(design: str) -> Race:
             own.rss for own in bh.selection_path("y ~ .", frame, direction="exhaustive").subsets[1:]
         ]
 
-    return Race(ours, [Peer("R leaps", leaps, 1, 1e-10)])
+    return Race(ours, [Peer("R leaps", leaps, 1, 1e-8)])  # its updates lose a few digits
 
 
 for _design in ("signal", "noise", "correlated", "equal effects"):

@@ -79,6 +79,7 @@ def is_possible(draw):
     """Whether the manual promises an answer to both runs, and the same one."""
     model, verb = draw.model, VERBS[draw.verb]
     spec, response = models.VARIANTS[model], models.response(model)
+    resamples = draw.verb in ("bootstrap", "bootstrap statistic")
     absorbs, is_clustered = (
         draw.absorbed != "none",
         draw.errors in ("cluster", "two-way", "jackknife", "survey"),
@@ -111,7 +112,7 @@ def is_possible(draw):
         absorbs and (spec.model not in ABSORBING or draw.terms == "no intercept"),
         draw.weights != "none" and not models.takes(model, draw.weights),
         is_sampled and draw.errors not in ("classical", "cluster", "strata", "survey"),
-        is_stratified and (draw.weights == "weights" or draw.verb == "bootstrap"),
+        is_stratified and (draw.weights == "weights" or resamples),
         draw.weights == "trials" and response != "two",
         draw.errors != "classical" and not models.takes(model, "vcov"),
         draw.counts != "none" and not models.takes(model, "counts"),
@@ -122,7 +123,7 @@ def is_possible(draw):
         draw.source == "stata" and draw.labels == "long ids",  # it has no 64-bit integers
         draw.errors in ("HC3", "jackknife") and not verb_table.works(model, absorbs, draw.errors),
         draw.verb == "profile_intervals" and (draw.errors != "classical" or has_sampling_weights),
-        draw.verb == "bootstrap" and draw.errors == "two-way",
+        resamples and draw.errors == "two-way",
         draw.untidy and (verb.fits_again or draw.terms == "sparse" or draw.source == "stata"),
         draw.terms == "sparse" and draw.source != "arrays",
         draw.coding == "poly" and (draw.lump or draw.gaps == "imputed"),  # levels with no order
@@ -137,8 +138,8 @@ def is_possible(draw):
         model in models.OWN_TERMS and has_sampling_weights,
         draw.verb in ("select", "best subsets") and has_sampling_weights,
         # Which rows are resampled follows their order and their partitions.
-        draw.verb == "bootstrap" and (draw.order != "same" or draw.counts == "repeated"),
-        draw.verb == "bootstrap" and draw.source in (*CLUSTERS, "batches"),
+        resamples and (draw.order != "same" or draw.counts == "repeated"),
+        resamples and draw.source in (*CLUSTERS, "batches"),
         draw.verb == "leave one out"
         and (is_clustered or draw.lump or not models.leaves_one_out(model)),
     )
