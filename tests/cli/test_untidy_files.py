@@ -1,6 +1,7 @@
 """A credit model from a raw file to next month's scores, in three commands."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -39,3 +40,10 @@ def test_every_applicant_is_scored(shell):
 
     judged = json.loads(shell("evaluate model.json new.csv --json").out)["glance"]
     assert (judged["nobs"], judged["auc"] > 0.7) == (400, True)
+
+
+def test_a_comparison_says_once_what_the_file_skipped(shell):
+    rows = applicants(200, 0, ["pilot"]).select("debt", "status").write_csv()
+    Path("raw.csv").write_text(f"Loans of 2020\n\n{rows}")
+    compared = shell("compare 'status ~ debt' raw.csv -m logit --test 0.25")
+    assert (compared.out + compared.err).count("Loans of 2020") == 1
