@@ -1,16 +1,23 @@
-"""The manual's site, opened from the disk in headless Chromium."""
+"""The manual as it is read: on GitHub, and as a site opened from the disk in headless Chromium."""
 
+import html
+import importlib
+import inspect
 import io
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from matplotlib.image import imread
-from support import HERE
+from support import HERE, quietly
 
-pytestmark = pytest.mark.slow
+import betahat as bh
 
+SOURCES = [HERE.parent / "README.md", *sorted(HERE.parent.glob("docs/**/*.md"))]
 PHONE = {"width": 360, "height": 740}
 PAPER = {"width": 642, "height": 900}  # A4 with margins of 2 cm, at 96 pixels an inch
 # Text and pictures that pass the edge of the page, or of a box that hides or scrolls its contents.
@@ -24,9 +31,9 @@ CUT_OFF = """() => {
     .map(box => box.outerHTML.slice(0, 80));
 }"""
 PARAMETERS = """() => Object.fromEntries(
-  [...document.querySelectorAll(".doc-function")].map(entry => [
+  [...document.querySelectorAll(".doc-function, .doc-class")].map(entry => [
     entry.querySelector(".doc-heading").id,
-    [...entry.querySelectorAll(".doc-section-title")]
+    [...entry.querySelectorAll(":scope > .doc-contents > p > .doc-section-title")]
       .filter(title => title.textContent == "Parameters:")
       .flatMap(title => [...title.parentElement.nextElementSibling.children])
       .map(item => item.querySelector("b").textContent.replaceAll("*", "")),
@@ -34,11 +41,45 @@ PARAMETERS = """() => Object.fromEntries(
 )"""
 
 
+def code_in_tables(rendered):
+    cells = re.findall(r"<t[dh]\b.*?</t[dh]>", rendered, re.DOTALL)
+    return [html.unescape(code) for code in re.findall("<code>(.*?)</code>", "".join(cells))]
+
+
+def garbled(text):
+    """Return the code in tables that the site or GitHub does not show as it would be typed."""
+    markdown = pytest.importorskip("markdown")
+    on_site = code_in_tables(markdown.markdown(text, extensions=["tables", "pymdownx.superfences"]))
+    on_github = code_in_tables(MarkdownIt().enable(["table", "strikethrough"]).render(text))
+    marked_up = {code for code in on_site if re.search(r"&#124;|</?(em|strong)>", code)}
+    return marked_up | (set(on_site) ^ set(on_github))
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_garbled"),
+    [
+        ("<code>y ~ x &#124; g</code>", False),
+        (r"`y ~ x \| g`", True),  # the site shows the backslash
+        ("`y ~ x | g`", True),  # GitHub ends the cell at the bar
+        ("`y ~ x &#124; g`", True),
+        ("<code>y ~ a*b*c &#124; g</code>", True),
+    ],
+)
+def test_there_is_one_way_to_write_a_bar_in_a_table(cell, is_garbled):
+    assert bool(garbled(f"| Write | For |\n|---|---|\n| {cell} | This |\n")) == is_garbled
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.name)
+def test_code_in_tables_reads_the_same_on_the_site_and_on_github(source):
+    assert not garbled(source.read_text("utf-8")), "Write a bar as in <code>x &#124; g</code>."
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     pytest.importorskip("material")
     folder = tmp_path_factory.mktemp("site")
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    # Broken links are for `make docs` to report.
+    command = [sys.executable, "-m", "mkdocs", "build", "--no-strict", "--site-dir", folder]
     subprocess.run(command, cwd=HERE.parent, check=True)
     return folder
 
@@ -191,3 +232,38 @@ def test_the_copy_button_gives_code_that_runs(visit, capsys):
         page.locator(".highlight", has_text="import betahat").get_by_title("Copy").first.click()
         exec(page.evaluate("navigator.clipboard.readText()"), {})
     assert "ShelveLoc[Good]" in capsys.readouterr().out
+
+
+def test_calls_with_a_bar_run_when_copied_from_a_table(visit):
+    rng, groups = np.random.default_rng(0), np.arange(200) // 10
+    with visit("which-model.html", permissions=["clipboard-read"]) as page:
+        copied = []
+        for code in page.locator("td code", has_text="|").all():
+            code.select_text()
+            page.keyboard.press("ControlOrMeta+C")
+            copied.append(page.evaluate("navigator.clipboard.readText()"))
+    assert len(copied) >= 3
+    for call in copied:
+        data = dict.fromkeys(re.findall(r"\w+", call), groups)
+        data |= {name: rng.normal(size=200) for name in "wxz"}
+        data |= {"y": rng.integers(2, size=200), "year": np.arange(200) % 10}
+        with quietly():
+            fit = eval(call, {"bh": bh, "data": data})
+        assert np.isfinite(fit["x"]["estimate"]), call
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("functions", "betahat"), ("plots", "betahat.plot"), ("estimators", "betahat.sklearn")],
+)
+def test_the_reference_lists_every_parameter(visit, name, module):
+    with visit(f"reference/{name}.html") as page:
+        listed = page.evaluate(PARAMETERS)
+    public, missing = importlib.import_module(module), {}
+    for each in public.__all__:
+        value = getattr(public, each)
+        if inspect.isfunction(value) or hasattr(value, "get_params"):
+            wanted = set(inspect.signature(value).parameters)
+            missing[each] = wanted - set(listed[f"{module}.{each}"])
+    assert len(missing) > 10
+    assert {each: names for each, names in missing.items() if names} == {}
