@@ -168,3 +168,42 @@ def test_what_cannot_be_searched_is_refused():
         search("y ~ a", study(0), steps=1)
     with pytest.raises(bh.BetahatError, match="is for direction='exhaustive'"):
         bh.select("y ~ a", study(0), criterion="cp")
+
+
+def test_a_given_size_is_cross_validated_with_a_new_search_in_each_fold():
+    names = ["AtBat", "Hits", "Walks", "CRBI", "CHits", "PutOuts"]
+    data = bh.example("hitters").drop_nulls()
+    folds = np.arange(len(data)) % 3
+    data, y = data.with_columns(fold=folds), data["Salary"].to_numpy()
+
+    def residuals(columns, train):
+        x = np.column_stack([np.ones(len(y)), data.select(columns).to_numpy()])
+        return y - x @ np.linalg.lstsq(x[train], y[train])[0]
+
+    def held_out_error(size):
+        errors = np.empty(len(y))
+        for train in (folds != k for k in range(3)):
+            tried = (residuals(columns, train) for columns in combinations(names, size))
+            errors[~train] = min(tried, key=lambda r: r[train] @ r[train])[~train]
+        return np.mean([np.mean(errors[folds == k] ** 2) for k in range(3)])
+
+    search, formula = bh.spec("select", direction="exhaustive"), f"Salary ~ {' + '.join(names)}"
+    curve = bh.flexibility(formula, data, search, size=[1, 3, 6], folds="fold")
+    assert_allclose(curve.held_out, [held_out_error(size) for size in (1, 3, 6)])
+    assert "size=" not in curve.summary().title
+    path = bh.selection_path(formula, data, direction="exhaustive", size=2)
+    assert "RSS at size 2" in path.summary().title
+    assert "RSS at size 2" in " ".join(path.fit.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"direction": "exhaustive", "size": 9}, "Choose from 0, 1, 2, 3"),
+        ({"direction": "exhaustive", "size": 1.5}, "size"),
+        ({"size": 1}, "is for direction='exhaustive'"),
+    ],
+)
+def test_a_size_that_cannot_be_had_is_refused(options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.select("Sales ~ Price + ShelveLoc", "example:carseats", **options)

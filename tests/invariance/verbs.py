@@ -380,6 +380,8 @@ def best_subsets(run):
     yield Figure("aic", table["aic"].min() if run.is_second else path.fit.aic, ("absorption",))
     yield from _columns("best subsets", table, ("rss", "cp", "bic"), ("absorption",))
     yield Figure("largest model's rss", table["rss"][-1])
+    sized = _selected(run, direction="exhaustive", size=table["size"][len(table) // 2])
+    yield Figure("rss at a given size", sized.fit.deviance, ("absorption",))
 
 
 def selection(run):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.base import limits, tolerances
-from betahat.base.errors import LimitError, counted
+from betahat.base.errors import DataError, LimitError, counted, listing
 from betahat.design import Encoding
 from betahat.resampling.interfaces import Score, Subset
 from betahat.results.linear_model import LinearModel
@@ -45,6 +45,17 @@ def best_by(criterion: str, found: Mapping[Subset, Score], nobs: float, n_effect
     if criterion == "adj_r_squared":  # a variance, whose ties must not depend on its units
         values = np.log(values)
     return list(found)[int(np.argmax(values <= values.min() + tolerances.TIED_CRITERIA))]
+
+
+def best_of_size(size: int, found: Mapping[Subset, Score], design: Encoding) -> Subset:
+    """Return the best subset with `size` coefficients, apart from the intercept."""
+    by_size = {score.rank - design.intercept: subset for subset, score in found.items()}
+    if size not in by_size:
+        raise DataError(
+            f"No subset has size={size}, which counts coefficients apart from the intercept. "
+            f"Choose from {listing(by_size, limits.BEST_SUBSETS_TERMS)}."
+        )
+    return by_size[size]
 
 
 def described(

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat import engine
-from betahat.assess.best_subsets import CRITERIA, BestSubset, best_by, described, require_searchable
+from betahat.assess.best_subsets import (
+    CRITERIA,
+    BestSubset,
+    best_by,
+    best_of_size,
+    described,
+    require_searchable,
+)
 from betahat.base import tolerances
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
@@ -73,6 +80,7 @@ class Selection(Displayed):
     criterion: str
     moves: tuple[SelectionStep, ...] = ()  # of a search by steps
     subsets: tuple[BestSubset, ...] = ()  # of an exhaustive one
+    size: int | None = None  # if that was given, in place of the criterion
 
     def tidy(self) -> "pl.DataFrame":
         """Return a row for each step: its change, `n_coefficients`, `deviance` and criterion.
@@ -83,9 +91,8 @@ class Selection(Displayed):
         return frame(self._columns())
 
     def summary(self) -> Summary:
-        title = (
-            f"{_DIRECTIONS[self.direction].capitalize()} selection by {CRITERIA[self.criterion]}"
-        )
+        aim = _aim(self.criterion, self.size)
+        title = f"{_DIRECTIONS[self.direction].capitalize()} selection by {aim}"
         columns = self._columns()
         if self.subsets:
             shown = ("size", "aic" if self.criterion == "aic" else "cp", "bic", "adj_r_squared")
@@ -121,6 +128,7 @@ def select(
     keep: str | Sequence[str] = (),
     start: str | Sequence[str] | None = None,
     steps: int | None = None,
+    size: int | None = None,
     **options: Any,
 ) -> Fit:
     """Choose terms one at a time, as R's `step` does, or among all subsets, as `leaps` does.
@@ -149,6 +157,9 @@ def select(
     steps : int, optional
         The most steps to take. Without it, a search among as many columns as rows is refused once
         it heads for an exact fit.
+    size : int, optional
+        In an exhaustive search, take the best model with this many coefficients apart from the
+        intercept, whatever the criterion. `flexibility` can choose it by cross-validation.
     **options
         Passed to the model, such as `weights` or `trials`.
 
@@ -165,7 +176,8 @@ def select(
     'default ~ student + balance'
     """
     search: dict[str, Any] = {"direction": direction, "criterion": criterion, "keep": keep}
-    return selection_path(formula, data, model, start=start, steps=steps, **search, **options).fit
+    search |= {"start": start, "steps": steps, "size": size}
+    return selection_path(formula, data, model, **search, **options).fit
 
 
 @checks_keywords
@@ -179,6 +191,7 @@ def selection_path(
     keep: str | Sequence[str] = (),
     start: str | Sequence[str] | None = None,
     steps: int | None = None,
+    size: int | None = None,
     **options: Any,
 ) -> Selection:
     """Search as `select` does, and return each step (`tidy()`) with the chosen model (`fit`).
@@ -187,7 +200,7 @@ def selection_path(
 
     Parameters
     ----------
-    formula, data, model, direction, criterion, keep, start, steps
+    formula, data, model, direction, criterion, keep, start, steps, size
         As in `select`.
     **options
         Passed to the model, such as `weights` or `trials`.
@@ -207,6 +220,10 @@ def selection_path(
     is_exhaustive = direction == "exhaustive"
     if is_exhaustive and (start is not None or steps is not None):
         raise BetahatError("An exhaustive search takes no steps. Leave out start= and steps=.")
+    if size is not None:
+        require_count("size", size)
+        if not is_exhaustive:
+            raise BetahatError("size= is for direction='exhaustive'. Limit a search with steps=.")
     if not is_exhaustive and criterion not in ("aic", "bic"):
         raise BetahatError(
             f"criterion={criterion!r} is for direction='exhaustive'. Steps go by 'aic' or 'bic'."
@@ -232,12 +249,15 @@ def selection_path(
                 require_searchable(design, kept)
                 with engine.single_threaded_blas():
                     found = best_subsets(rows, needs, kept)
-                chosen = best_by(criterion, found, rows.census.nobs, n_effects)
+                if size is None:
+                    chosen = best_by(criterion, found, rows.census.nobs, n_effects)
+                else:
+                    chosen = best_of_size(size, found, design)
                 fit = _refit(every, table, chosen, wanted)
                 assert has_coefficients(fit)
                 subsets = described(design, found, chosen, fit, n_effects)
-                fit = fit.with_caveat(_caveat(design, chosen, direction, criterion))
-                return Selection(as_fit(fit), direction, criterion, subsets=subsets)
+                fit = fit.with_caveat(_caveat(design, chosen, direction, _aim(criterion, size)))
+                return Selection(as_fit(fit), direction, criterion, subsets=subsets, size=size)
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
                 first = _named_terms(design, start, "start")
@@ -259,15 +279,20 @@ def selection_path(
         )
         warn(note, kind="selection")
         fit = fit.with_note(note)
-    fit = fit.with_caveat(_caveat(design, visits[-1].subset, direction, criterion))
+    fit = fit.with_caveat(_caveat(design, visits[-1].subset, direction, CRITERIA[criterion]))
     moves = _steps_taken(design, visits, penalty, fit.statistics()[criterion])
     return Selection(as_fit(fit), direction, criterion, moves)
 
 
-def _caveat(design: Encoding, chosen: Subset, direction: str, criterion: str) -> str:
+def _aim(criterion: str, size: int | None) -> str:
+    """Name what decided among the models."""
+    return CRITERIA[criterion] if size is None else f"RSS at size {size}"
+
+
+def _caveat(design: Encoding, chosen: Subset, direction: str, aim: str) -> str:
     return (
         f"Chose {len(chosen):,} of {counted(len(design.terms), 'term')} by "
-        f"{_DIRECTIONS[direction]} selection on {CRITERIA[criterion]}. The p-values and intervals "
+        f"{_DIRECTIONS[direction]} selection on {aim}. The p-values and intervals "
         "ignore the selection, so they overstate the evidence."
     )
 

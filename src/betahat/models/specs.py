@@ -30,7 +30,7 @@ from betahat.results.model import Model
 from betahat.sources import Table
 
 SELECT = "select"  # a search by `select`, in place of a model
-_SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps")
+_SEARCH_OPTIONS = ("direction", "criterion", "keep", "start", "steps", "size")
 
 # The options that say how the response is distributed about its linear predictor.
 DISTRIBUTION_OPTIONS = ("family", "link", "power", "order", "tau")

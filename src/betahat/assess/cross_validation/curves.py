@@ -164,7 +164,11 @@ def flexibility(
                 _errors(CvTask(setup, each), [results[name]], by)[0] if name in results else _FAILED
                 for name, each in candidates.items()
             ]
-    spec = replace(spec, options={k: v for k, v in spec.options.items() if k != parameter})
+    spec = replace(
+        spec,
+        options={k: v for k, v in spec.options.items() if k != parameter},
+        search=spec.search and {k: v for k, v in spec.search.items() if k != parameter},
+    )
     curve = _curve(
         setup, Candidate(formula, spec), parameter, values, by, errors, results, failures
     )
