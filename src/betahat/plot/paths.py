@@ -64,7 +64,8 @@ def path(fit: Fit, *, ax: Axes | None = None) -> Figure:
     note = (
         f"Of {len(order):,} slopes, the {_MOST_LINES} largest." if order[_MOST_LINES:].size else ""
     )
-    return canvas.finish(ax, "Coefficient path", "Penalty", "Slope per standard deviation", note)
+    title = f"Coefficient path of {model.name}"
+    return canvas.finish(ax, title, "Penalty", "Slope per standard deviation", note)
 
 
 class _Tuned(Protocol):
