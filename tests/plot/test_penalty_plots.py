@@ -31,7 +31,7 @@ def test_the_tuning_curve_marks_what_each_rule_chooses(fit):
 def test_they_need_several_penalties(name):
     with pytest.raises(bh.BetahatError, match="only one penalty"):
         getattr(bh.plot, name)(bh.ridge("mpg ~ weight", "example:auto", penalty=1))
-    with pytest.raises(bh.BetahatError, match="a penalty.*, but was given one from ols"):
+    with pytest.raises(bh.BetahatError, match=r"a penalty.*, but was given one from ols"):
         getattr(bh.plot, name)(bh.ols("mpg ~ weight", "example:auto"))
 
 
