@@ -61,7 +61,7 @@ def test_p_values_follow_from_the_heading(model, formula, options, title, n_fits
     else:
         assert "chi-squared, with" in str(table)
         expected = stats.chi2.sf(row["statistic"], row["df"])
-    assert row["p_value"] == pytest.approx(expected, rel=1e-3, abs=0)
+    assert row["p_value"] == pytest.approx(expected, rel=1e-5, abs=0)
     assert re.match(title, str(table))
 
 
