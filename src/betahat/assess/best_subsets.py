@@ -73,16 +73,17 @@ def described(
     # A factor may stand in for the intercept, and the overall test then leaves one column out.
     has_constant = bool(design.absorbed) or own["df"] < found[chosen].rank
     adjusted = 1 - losses["adj_r_squared"] * (fit.nobs - has_constant) / tss
+    # Rounding makes the null model's R² exactly zero.
     return tuple(
         BestSubset(
             score.rank - design.intercept,
             [names[term] for term in sorted(subset)],
             score.deviance,
-            1 - score.deviance / tss,
+            round(1 - score.deviance / tss, 13) + 0.0,
             *map(float, values),
         )
         for (subset, score), *values in zip(
-            found.items(), adjusted, losses["cp"], aic, bic, strict=True
+            found.items(), adjusted.round(13) + 0.0, losses["cp"], aic, bic, strict=True
         )
     )
 
