@@ -108,9 +108,9 @@ def test_a_wrong_flag_is_refused_by_name(shell, flags, phrase):
 
 
 def test_misuse_points_to_the_help(shell):
-    status, out, err = shell("fit 'y ~ x' d.csv --k three")
+    status, out, err = shell("fit 'y ~ x' d.csv --lags three")
     assert (status, out) == (2, "")
-    assert "--k" in err and "betahat fit --help" in err
+    assert "--lags" in err and "betahat fit --help" in err
 
 
 def test_warnings_go_to_stderr_and_infinities_are_null(shell):

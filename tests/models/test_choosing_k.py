@@ -59,7 +59,15 @@ def test_errors_are_those_of_flexibility(data, options):
     fit = bh.knn("won ~ a + b", data[:120], k=KS, **options)
     assert_allclose(fit.tuning()["estimate"], curve.held_out)
     assert_allclose(fit.tuning()["std_error"], curve.std_error)
-    assert fit.k == curve.best
+    assert curve.held_out[KS.index(fit.k)] == pytest.approx(curve.held_out.min())
+
+
+def test_the_brier_score_breaks_a_tie_of_error_rates():
+    formula, iris = "Species ~ Petal.Length + Petal.Width", bh.example("iris")
+    fit = bh.knn(formula, iris, k="auto")
+    tied = fit.tuning().filter(pl.col("estimate") < pl.col("estimate").min() + 1e-12)["k"].to_list()
+    assert tied[-1] == 101
+    assert fit.k == bh.flexibility(formula, iris, "knn", k=tied, by="brier_score").best < 101
 
 
 def test_one_search_in_each_fold_serves_every_k(data):

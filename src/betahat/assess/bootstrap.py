@@ -255,9 +255,8 @@ def _held(model: Model) -> dict[str, Any]:
 
 def _tuning_notes(model: Model) -> list[str]:
     notes = [
-        f"Every replicate has {name} = {value:.4g}, so the spread leaves out the choice of it."
+        f"Every replicate has {name} = {value:.4g}, so the spread leaves out any choice of it."
         for name, value in _held(model).items()
-        if model.options.get(name) != value
     ]
     if model.has("penalty"):
         notes.append(
@@ -271,8 +270,7 @@ def _require_reproduced(
     model: Model, rows: Rows, observed: Floats, estimate: Callable[[Rows], Floats]
 ) -> None:
     """Refuse a statistic that reads robust or clustered errors, which replicates do not have."""
-    roles = model.design.roles
-    if model.options.get("vcov", "classical") == "classical" and not roles.clusters:
+    if not (has_coefficients(model) and model.has("wald")) or model.wald.sandwich is None:
         return
     with collecting_warnings():
         plain = estimate(rows)

@@ -35,7 +35,7 @@ class _Nodes(NamedTuple):
     dropped: Ints  # those that none has, though some of their columns may not have gone yet
 
     def take(self, which: Bools | Ints | slice) -> "_Nodes":
-        return self._make(values[which] for values in self)
+        return _Nodes._make(values[which] for values in self)
 
     def among(self, terms: Ints) -> Bools:
         """Mark the undecided columns that belong to each model's set of `terms`."""

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError
 from betahat.base.keywords import checks_keywords
@@ -99,7 +100,8 @@ def tuning(fit: Fit, *, ax: Axes | None = None) -> Figure:
     ax.fill_between(values, low, high, color=canvas.BLUE, alpha=0.2, linewidth=0)
     (line,) = ax.plot(values, errors, "o-", color=canvas.BLUE, markersize=2.5)
     entries: list[tuple[Any, str]] = [(line, "Out-of-fold rows, ± 1 SE")]
-    best = int(np.argmax(np.where(errors == np.nanmin(errors), values, -1)))
+    tied = np.flatnonzero(errors <= np.nanmin(errors) * (1 + tolerances.TIED_ERRORS))
+    best = int(tied[np.argmax(values[tied] == getattr(fit, setting))])  # the chosen, or the first
     one_se = int(np.argmax(np.where(errors <= np.fmax(high[best], errors[best]), values, -1)))
     choices = [("Least error", best, "*", 12), ("Largest within 1 SE", one_se, "s", 9)]
     for name, k, shape, size in choices:

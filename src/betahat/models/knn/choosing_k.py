@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from betahat.base import limits
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, DataError, counted, require_count
 from betahat.base.keywords import as_list
@@ -42,8 +42,8 @@ def cross_validated(
     fit: Callable[[Rows, int], NeighborModel],
     wanted: list[int] | Literal["auto"],
     splitting: Splitting,
-) -> NeighborCurve:
-    """Return the held-out error of each k. Every fold is scaled by its own training rows."""
+) -> tuple[int, NeighborCurve]:
+    """Return the best k, and each one's held-out error. A fold is scaled by its training rows."""
     folds, counts = tuning_folds(splitting, rows), rows.design.roles.counts
     assigned = replace(rows, table=folds.assigned(rows.table, 0))
 
@@ -72,10 +72,14 @@ def cross_validated(
     means = np.average(errors, axis=0, weights=weights)
     variances = np.average((errors - means) ** 2, axis=0, weights=weights)
     std_errors = np.sqrt(variances / ((weights.sum() - 1) or np.nan))
-    return NeighborCurve(np.array(ks), means, std_errors, folds.description)
+    best = np.arange(len(ks))
+    for losses in np.split(means, 2):
+        best = best[losses[best] <= losses[best].min() * (1 + tolerances.TIED_ERRORS)]
+    curve = NeighborCurve(np.array(ks), means[: len(ks)], std_errors[: len(ks)], folds.description)
+    return ks[best[-1]], curve
 
 
 def _losses(model: NeighborModel, ks: Sequence[int], block: Block) -> Floats:
-    """Return the number of rows, and then their total loss at each k."""
+    """Return the number of rows, and then the totals of their two losses at each k."""
     counts = np.ones(len(block)) if block.counts is None else block.counts
     return np.append(counts.sum(), model.losses(block, ks) @ counts)

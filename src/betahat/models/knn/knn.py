@@ -101,7 +101,7 @@ def knn(
         The rows, which the fit keeps. Those with a missing value are dropped, with a warning.
     k : int, list of int or "auto"
         The number of neighbours. From a list, cross-validation chooses the one with the least
-        error rate, and the largest if several tie. "auto" is a list of 14 values from 1 to 201.
+        error rate; the Brier score breaks ties. "auto" is a list of 14 values from 1 to 201.
     standardize : bool
         Divide each numeric column by its standard deviation in the training rows.
     folds, groups, time, rng
@@ -192,8 +192,8 @@ def _tuned(rows: Rows, fit: Callable[[Rows, int], M], k: Neighbors, splitting: S
     if isinstance(wanted := checked(k), int):
         model, curve = fit(rows, wanted), None
     else:
-        curve = cross_validated(rows.cached(always=True), fit, wanted, splitting)
-        model = fit(rows, curve.best)
+        best, curve = cross_validated(rows.cached(always=True), fit, wanted, splitting)
+        model = fit(rows, best)
     if not (curve or splitting.columns):
         return model
     return replace(

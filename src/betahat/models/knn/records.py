@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from betahat.base import tolerances, tuning
+from betahat.base import tuning
 from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import frame
 from betahat.base.errors import BetahatError
@@ -30,11 +30,6 @@ class NeighborCurve(NamedTuple):
     errors: Floats
     std_errors: Floats
     folds: str  # how the rows were split, in words
-
-    @property
-    def best(self) -> int:
-        """The largest k, and so the simplest model, that has the least error."""
-        return int(self.ks[self.errors <= self.errors.min() * (1 + tolerances.TIED_ERRORS)][-1])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -135,8 +130,8 @@ class NeighborModel(Model):
         return scores
 
     def losses(self, block: Block, ks: Sequence[int]) -> Floats:
-        """Return each row's part in `error_name` for each k, as (ks, rows), from one search."""
-        return np.asarray((self.score_each(block, ks)[:, 0] - block.y) ** 2)
+        """Return (2, ks, rows) from one search: the loss of `error_name`, and one to break ties."""
+        return np.array([(self.score_each(block, ks)[:, 0] - block.y) ** 2] * 2)
 
     def tuning_columns(self) -> dict[str, Any]:
         """Return the columns of the fit's `tuning`."""
@@ -233,7 +228,10 @@ class KnnModel(NeighborModel, ClassModel):
         return results
 
     def losses(self, block: Block, ks: Sequence[int]) -> Floats:
-        return np.asarray(self.decide_each(block, ks)[:, 0] != block.y, np.float64)
+        votes = self.decide_each(block, ks)
+        truth = np.arange(len(self.classes))[:, None] == block.y
+        # Error rates often tie, and the Brier score then tells which k gives better probabilities.
+        return np.array([votes[:, 0] != block.y, ((votes[:, 1:] - truth) ** 2).sum(axis=1)])
 
     def _winners(self, found: NeighborLists, shares: Floats) -> Ints:
         """Break tied votes by the nearest voter, then the class's size, then the classes' order."""
