@@ -199,7 +199,7 @@ def test_a_given_size_is_cross_validated_with_a_new_search_in_each_fold():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"direction": "exhaustive", "size": 9}, "Choose from 0, 1, 2, 3"),
+        ({"direction": "exhaustive", "size": 1, "keep": "ShelveLoc"}, "more than size=1"),
         ({"direction": "exhaustive", "size": 1.5}, "size"),
         ({"size": 1}, "is for direction='exhaustive'"),
     ],
@@ -207,3 +207,11 @@ def test_a_given_size_is_cross_validated_with_a_new_search_in_each_fold():
 def test_a_size_that_cannot_be_had_is_refused(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.select("Sales ~ Price + ShelveLoc", "example:carseats", **options)
+
+
+def test_a_size_that_whole_terms_cannot_reach_gets_the_best_smaller_model():
+    data, formula = study(0), "y ~ a + within"  # of one coefficient, and of four
+    assert search(formula, data, size=3).fit.formula == "y ~ a"
+    assert search(formula, data, size=9).fit.formula == formula
+    spec = bh.spec("select", direction="exhaustive")
+    assert np.isfinite(bh.flexibility(formula, data, spec, size=[1, 2, 3, 4, 5]).held_out).all()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.base import limits, tolerances
-from betahat.base.errors import DataError, LimitError, counted, listing
+from betahat.base.errors import DataError, LimitError, counted
 from betahat.design import Encoding
 from betahat.resampling.interfaces import Score, Subset
 from betahat.results.linear_model import LinearModel
@@ -48,14 +48,17 @@ def best_by(criterion: str, found: Mapping[Subset, Score], nobs: float, n_effect
 
 
 def best_of_size(size: int, found: Mapping[Subset, Score], design: Encoding) -> Subset:
-    """Return the best subset with `size` coefficients, apart from the intercept."""
+    """Return the best subset with at most `size` coefficients, apart from the intercept.
+
+    With factors, a size may be unreachable or beaten by a smaller one, and in some folds only.
+    """
     by_size = {score.rank - design.intercept: subset for subset, score in found.items()}
-    if size not in by_size:
+    if size < min(by_size):
         raise DataError(
-            f"No subset has size={size}, which counts coefficients apart from the intercept. "
-            f"Choose from {listing(by_size, limits.BEST_SUBSETS_TERMS)}."
+            f"The terms that every model keeps have {counted(min(by_size), 'coefficient')}, which "
+            f"is more than size={size}. Raise it, or keep fewer."
         )
-    return by_size[size]
+    return by_size[max(own for own in by_size if own <= size)]
 
 
 def described(

@@ -158,8 +158,8 @@ def select(
         The most steps to take. Without it, a search among as many columns as rows is refused once
         it heads for an exact fit.
     size : int, optional
-        In an exhaustive search, take the best model with this many coefficients apart from the
-        intercept, whatever the criterion. `flexibility` can choose it by cross-validation.
+        In an exhaustive search, take the best model with at most this many coefficients apart from
+        the intercept, whatever the criterion. `flexibility` can choose it by cross-validation.
     **options
         Passed to the model, such as `weights` or `trials`.
 
@@ -286,7 +286,7 @@ def selection_path(
 
 def _aim(criterion: str, size: int | None) -> str:
     """Name what decided among the models."""
-    return CRITERIA[criterion] if size is None else f"RSS at size {size}"
+    return CRITERIA[criterion] if size is None else f"RSS at size {size} or less"
 
 
 def _caveat(design: Encoding, chosen: Subset, direction: str, aim: str) -> str:
