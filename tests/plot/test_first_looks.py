@@ -129,3 +129,9 @@ def test_only_a_few_whole_numbers_are_taken_as_classes(response, is_classes):
 def test_densities_refuses_a_measurement():
     with pytest.raises(bh.BetahatError, match="looks like a measurement"):
         bh.plot.densities("mpg ~ weight", AUTO)
+
+
+def test_a_small_count_is_drawn_against_its_only_predictor():
+    cars = bh.example("auto")
+    (ax,) = bh.plot.scatter("cylinders ~ weight", cars).axes
+    assert_allclose(ax.collections[0].get_offsets(), cars["weight", "cylinders"].to_numpy())

@@ -135,3 +135,60 @@ def test_coefficients_takes_a_factor_by_name():
     shown = [name.get_text() for name in ax.get_yticklabels()]
     assert shown == ["Age", "ShelveLoc[Good]", "ShelveLoc[Medium]"]
     assert_allclose(ax.lines[-1].get_xdata(), [fit[name]["estimate"] for name in shown])
+
+
+def test_overlaid_coefficients_stand_on_the_rows_that_name_them():
+    ax = Figure().subplots()
+    fits = [bh.ols(f"mpg ~ {terms}", AUTO) for terms in ("year + weight", "horsepower + year")]
+    for fit in fits:
+        bh.plot.coefficients(fit, ax=ax)
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    for line, fit in zip(ax.lines[1::2], fits, strict=True):
+        assert [names[round(row)] for row in line.get_ydata()] == list(fit.terms[1:])
+        assert_allclose(line.get_xdata(), fit.coef[1:])
+    assert legend(ax) == ["year + weight", "horsepower + year"]
+    assert len(ax.texts) == 1  # the note, and no numbers written over each other
+
+
+def test_overlaid_means_have_their_own_colours_and_places():
+    ax = Figure().subplots()
+    for terms in ("C(origin)", "C(origin) + year"):
+        bh.plot.means(bh.means(bh.ols(f"mpg ~ {terms}", AUTO), AUTO, "origin"), ax=ax)
+    assert len(legend(ax)) == 2
+    assert (ax.lines[0].get_xdata() < ax.lines[1].get_xdata()).all()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda fit, rows, ax: bh.plot.fitted(fit, rows, ax=ax),
+        lambda fit, rows, ax: bh.plot.terms(fit, rows, axes=[ax]),
+        lambda fit, rows, ax: bh.plot.means(bh.means(fit, rows, "g"), ax=ax),
+    ],
+)
+def test_other_levels_cannot_rename_the_places_of_an_earlier_fit(draw):
+    ax = Figure().subplots()
+    first, second = ({"g": list(levels), "y": [1, 2, 4, 3]} for levels in ("aabb", "bbcc"))
+    draw(bh.ols("y ~ g", first), first, ax)
+    with pytest.raises(bh.BetahatError, match="Draw them apart"):
+        draw(bh.ols("y ~ g", second), second, ax)
+    ax.clear()
+    draw(bh.ols("y ~ g", second), second, ax)
+
+
+def test_axes_are_named_for_every_fit_on_them():
+    ax = Figure().subplots()
+    for response in ("mpg", "acceleration"):
+        bh.plot.fitted(bh.ols(f"{response} ~ weight", AUTO), AUTO, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("weight", "mpg; acceleration")
+
+
+def test_a_title_gives_the_k_that_was_chosen():
+    fit = bh.knn_regression("mpg ~ weight", AUTO, k="auto")
+    assert f"k={fit.k}:" in title(bh.plot.fitted(fit, AUTO).axes[0])
+
+
+def test_a_random_group_is_said_to_have_no_curve():
+    fit = bh.mixed("mpg ~ weight + (1 | year)", AUTO)
+    with pytest.raises(bh.BetahatError, match="random effects at zero, so 'year'"):
+        bh.plot.fitted(fit, AUTO, by="year")

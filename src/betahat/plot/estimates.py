@@ -17,7 +17,7 @@ from betahat.families.links import IDENTITY, LOG, LOGIT
 from betahat.inference.confidence import ConfidenceRegion
 from betahat.inference.confounding import Confounding
 from betahat.inference.effects.means import Means
-from betahat.plot import canvas
+from betahat.plot import canvas, overlays
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.results.fit import Fit
 from betahat.results.hypotheses import find_coefficients
@@ -30,6 +30,7 @@ from betahat.vcov.wald import critical_value
 MOST_TERMS = 30
 LARGEST_RATIO = 1e43  # an axis of ratios goes no further
 MOST_POINTS = 500
+_BESIDE = "estimate"  # marks the numbers written beside the axes
 
 
 @checks_keywords
@@ -82,22 +83,31 @@ def coefficients(
 
     ax, names, aliased = canvas.panel(ax, canvas.rows_size(len(places))), model.terms, model.aliased
     ax.axvline(float(exponentiate), **canvas.GUIDE)
-    intervals(ax, np.arange(len(places)), values, canvas.BLUE, "o")
-    for row, place in enumerate(places):
+    own, every = overlays.shared_rows(ax, [names[place] for place in places])
+    n_earlier, (stroke,) = len(overlays.layers(ax)), overlays.next_strokes(ax, 1)
+    rows = np.array(own) + 0.5 * n_earlier / (n_earlier + 2)  # always nearest to their own names
+    points = intervals(ax, rows, values, stroke["color"], canvas.marker(n_earlier))
+    for row, place, estimate in zip(rows, places, values[0], strict=True):
         if not np.isfinite(value := model.coef[place]):
             sign = "" if np.isnan(value) else ": +∞" if value > 0 else ": −∞"
             remark(ax, row, "no estimate: collinear" if aliased[place] else f"separated{sign}")
         else:
-            _write_beside(ax, row, values[0, row])
+            _write_beside(ax, row, estimate)
+    if n_earlier:  # a row has room for one number
+        for words in [words for words in ax.texts if words.get_gid() == _BESIDE]:
+            words.remove()
     if exponentiate:
         ratio_axis(ax.xaxis)
-    canvas.name_rows(ax, [names[place] for place in places])
+    canvas.name_rows(ax, every)
     title, unit = captions(model, exponentiate)
     units = "Each is per unit of its own term, so sizes are not comparable."
     if _share_a_unit(model, places):
         units = ""
     along = f"{unit}, with {level * 100:g}% interval"
-    return canvas.finish(ax, title, along, "", units, cut, *model.caveats)
+    layer = overlays.Layer.of(model, "", [units, cut, *model.caveats], (along, title))
+    overlays.add(ax, layer, [(points, "")])
+    along, title = overlays.labels(ax)  # the title names the outcome, as the y axis cannot
+    return canvas.finish(ax, title, along, "", *overlays.notes(ax))
 
 
 @checks_keywords
@@ -187,10 +197,12 @@ def changes(
     return canvas.finish(ax, "What goes with each change", scale, "", note)
 
 
-def _write_beside(ax: Axes, row: int, value: float, digits: int = 4) -> None:
+def _write_beside(ax: Axes, row: float, value: float, digits: int = 4) -> None:
     shown = f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else f"{value:#.{digits}g}"
     at = ax.get_yaxis_transform()
-    ax.text(1, row, f" {shown.removesuffix('.')}", transform=at, va="center", size="small")
+    ax.text(
+        1, row, f" {shown.removesuffix('.')}", transform=at, va="center", size="small", gid=_BESIDE
+    )
 
 
 def _share_a_unit(model: LinearModel, places: Ints) -> bool:
@@ -234,7 +246,7 @@ def intervals(ax: Axes, rows: Array, values: Floats, colour: str, shape: str) ->
     return ax.plot(estimate, rows, shape, color=colour, markersize=5)[0]
 
 
-def remark(ax: Axes, row: int, words: str) -> None:
+def remark(ax: Axes, row: float, words: str) -> None:
     """Write on a row why it has no point."""
     style: dict[str, Any] = {"color": canvas.GREY, "fontsize": "small", "style": "italic"}
     ax.text(0.02, row, words, transform=ax.get_yaxis_transform(), va="center", **style)
@@ -291,7 +303,13 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
     values = np.where(np.isfinite(values), values, np.nan)
 
     ax, entries = canvas.panel(ax, canvas.columns_size(0 if is_number else len(levels))), []
-    for index, (own, colour) in enumerate(zip(series, canvas.palette(len(series)), strict=True)):
+    if not is_number:
+        overlays.name_levels(ax, levels)
+        ax.set_xlim(-0.5, len(levels) - 0.5)
+    strokes = overlays.next_strokes(ax, len(series))
+    places += gap * overlays.NUDGE * len(overlays.layers(ax)) / len(series)
+    for index, (own, stroke) in enumerate(zip(series, strokes, strict=True)):
+        colour = stroke["color"]
         rows = np.flatnonzero([key[1:] == own for key in keys])
         rows = rows[np.argsort(places[rows])]
         along = places[rows] + (index - (len(series) - 1) / 2) * gap * 0.3 / len(series)
@@ -301,16 +319,13 @@ def means(result: Means, *, level: float = 0.95, ax: Axes | None = None) -> Figu
         width = 0.8 if is_number or len(series) > 1 else 0.0
         (line,) = ax.plot(along, estimate, color=colour, marker=canvas.marker(index), lw=width)
         entries.append((line, ", ".join(map(label_text, own))))
-    if not is_number:
-        canvas.name_ticks(ax.xaxis, levels)
-        ax.set_xlim(-0.5, len(levels) - 0.5)
-    if len(series) > 1:
-        canvas.legend(ax, entries, ", ".join(names[1:]), beside=True)
     note = f"{level * 100:g}% intervals."
     if not np.isfinite(values[1]).any():
         note = "These means have no standard errors."
     if n_lost := int(np.isnan(values[0]).sum()):
         note += f" Not determined by the data: {n_lost} of {len(table)}."
-    outcome = result.outcome.removeprefix("the ")
-    caveats = result._estimates.model.caveats
-    return canvas.finish(ax, "Adjusted means", names[0] if names else "", outcome, note, *caveats)
+    model = result._estimates.model
+    labels = names[0] if names else "", result.outcome.removeprefix("the ")
+    layer = overlays.Layer.of(model, "", [note, *model.caveats], labels)
+    overlays.add(ax, layer, entries, ", ".join(names[1:]), beside=True)
+    return canvas.finish(ax, "Adjusted means", *overlays.labels(ax), *overlays.notes(ax))

@@ -8,6 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from matplotlib.axes import Axes
 
+from betahat.base.errors import BetahatError, listing
+from betahat.base.levels import Label, label_text
+from betahat.models import registry
 from betahat.models.specs import spec_of
 from betahat.plot import canvas
 from betahat.results.model import Model
@@ -15,6 +18,7 @@ from betahat.results.model import Model
 # Two fits of one model and formula are told apart by any option, but these are always named.
 _NAMED_OPTIONS = ("k", "tau", "penalty", "link")
 _USUAL_LINKS = ("identity", "logit")
+NUDGE = 0.12  # along a factor, from one fit's points to those of the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +31,22 @@ class Layer:
     options: Mapping[str, object] = field(default_factory=dict)
     name: str = ""  # the user's own
     notes: Sequence[str] = ()
+    labels: tuple[str, str] = ("", "")  # of the x and y axes
 
     @classmethod
-    def of(cls, model: Model, name: str = "", notes: Sequence[str] = ()) -> "Layer":
+    def of(
+        cls,
+        model: Model,
+        name: str = "",
+        notes: Sequence[str] = (),
+        labels: tuple[str, str] = ("", ""),
+    ) -> "Layer":
         """Describe a fit."""
         options = {key: x for key, x in spec_of(model).options.items() if np.isscalar(x)}
-        return cls(model.title, model.name, model.formula, options, name, notes)
+        if model.has("tuning") and (tuning := registry.entry(model.name).tuning):
+            value = model.statistics()[tuning.name]  # given or chosen
+            options[tuning.name] = f"{value:.4g}" if isinstance(value, float) else value
+        return cls(model.title, model.name, model.formula, options, name, notes, labels)
 
     @property
     def named_options(self) -> list[str]:
@@ -51,6 +65,7 @@ class _Series(NamedTuple):
 
 # Kept by line, so that clearing the axes forgets them.
 _SERIES: WeakKeyDictionary[Any, _Series] = WeakKeyDictionary()
+_PLACES: WeakKeyDictionary[Axes, list[str]] = WeakKeyDictionary()  # what stands at 0, 1, ...
 
 
 def layers(ax: Axes) -> list[Layer]:
@@ -62,6 +77,25 @@ def next_strokes(ax: Axes, count: int) -> list[dict[str, Any]]:
     """Return styles for `count` more lines, unlike those already there."""
     used = sum(line in _SERIES for line in ax.lines)
     return canvas.strokes(used + count)[used:]
+
+
+def name_levels(ax: Axes, levels: Sequence[Label]) -> None:
+    """Name the places along x, which must mean the same to every layer."""
+    names = list(map(label_text, levels))
+    if (earlier := _PLACES.get(ax, names)) != names and layers(ax):
+        raise BetahatError(
+            f"These axes have the levels {listing(earlier)}, and this has {listing(names)}. Draw "
+            "them apart."
+        )
+    _PLACES[ax] = names
+    canvas.name_ticks(ax.xaxis, levels)
+
+
+def shared_rows(ax: Axes, names: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Return the row of each name, and all the rows' names. New ones follow earlier layers'."""
+    earlier = _PLACES.get(ax, []) if layers(ax) else []
+    _PLACES[ax] = every = list(dict.fromkeys([*earlier, *names]))
+    return list(map(every.index, names)), every
 
 
 def add(
@@ -90,6 +124,15 @@ def title(ax: Axes) -> str:
         shared = [key for key in first.named_options if key not in _varying([first, *others])]
         method = ", ".join([first.title, *first.settings(shared)])
     return ": ".join(filter(None, (method, formula)))
+
+
+def labels(ax: Axes) -> tuple[str, str]:
+    """Name the x and y axes by all that the layers measure along them."""
+    x, y = (
+        "; ".join(dict.fromkeys(filter(None, own)))
+        for own in zip(*(layer.labels for layer in layers(ax)), strict=True)
+    )
+    return x, y
 
 
 def notes(ax: Axes) -> list[str]:

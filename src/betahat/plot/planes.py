@@ -108,7 +108,7 @@ def scatter(
         data = formula.data if data is None else data
         formula = formula.formula
     canvas.require(formula, str, "scatter", "a formula or a simulation")
-    with rows_of_formula(formula, with_truth(data, None)[0]) as rows:
+    with rows_of_formula(formula, with_truth(data, None)[0], in_plane=True) as rows:
         name = rows.design.response.expr.text
         if not rows.design.n_classes:
             if y in (None, name):

@@ -45,7 +45,6 @@ from betahat.sources import Batch, as_source
 from betahat.vcov.wald import critical_value
 
 _POINTS = 200
-_NUDGE = 0.12  # along a factor, from one fit's points to those of the next
 _MOST_GROUPS = 12
 _MOST_GROUPS_UNASKED = 6
 
@@ -127,8 +126,8 @@ def fitted(
     ax = canvas.panel(ax, canvas.columns_size(len(pictures[0].levels)))
     for name, picture in zip(models, pictures, strict=True):
         _draw(ax, picture, name if isinstance(fit, Mapping) else "")
-    first, title = pictures[0], overlays.title(ax) or f"Fits of {pictures[0].response}"
-    return canvas.finish(ax, title, first.along.name, first.outcome, *overlays.notes(ax))
+    title = overlays.title(ax) or f"Fits of {pictures[0].response}"
+    return canvas.finish(ax, title, *overlays.labels(ax), *overlays.notes(ax))
 
 
 class _Picture(NamedTuple):
@@ -161,7 +160,7 @@ def _picture(
     alone: bool,
 ) -> _Picture:
     typical = "Random effects are at zero." * model.has("random")
-    model = model.population if has_coefficients(model) else model
+    whole, model = model, model.population if has_coefficients(model) else model
     if model.design.conditional:
         model.design.require_no_effects("plot.fitted")
     require_share("level", level)
@@ -169,6 +168,18 @@ def _picture(
     if keys := [name for name in model.design.keys if name in (x, by)]:
         raise BetahatError(
             f"The effects of {keys[0]!r} are absorbed, so it has no curve. See fit.fixed_effects()."
+        )
+    only_random = set(whole.design.fields) - {each.name for each in known}
+    if typical and (
+        keys := [
+            name
+            for name in only_random
+            if name in (x, by) and name not in columns_of(model.design.response.expr)
+        ]
+    ):
+        raise BetahatError(
+            f"plot.fitted draws the curve with random effects at zero, so {keys[0]!r} has no part "
+            "in it. See fit.random_effects(), or fit.predict(data) for each group's own curve."
         )
     if not known:
         raise BetahatError("The model has no predictor to draw along. Add a term.")
@@ -257,7 +268,7 @@ def _draw(ax: Axes, picture: _Picture, name: str) -> None:
     if along.discrete:
         shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
         xs = xs + np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
-        canvas.name_ticks(ax.xaxis, list(map(along.written, picture.levels)))
+        overlays.name_levels(ax, list(map(along.written, picture.levels)))
     else:
         along.mark(ax.xaxis)
     if picture.bins:
@@ -267,7 +278,7 @@ def _draw(ax: Axes, picture: _Picture, name: str) -> None:
     if picture.bins or (model.has("mle") and not has_classes(model)):
         curves = _clip_bands(ax, curves, ys)
     entries = draw_curves(ax, grid, curves, shifts if along.discrete else None)
-    layer = overlays.Layer.of(model, name, picture.notes)
+    layer = overlays.Layer.of(model, name, picture.notes, (along.name, picture.outcome))
     overlays.add(ax, layer, entries, picture.heading, beside=along.discrete)
 
 
@@ -465,7 +476,10 @@ def draw_curves(
 ) -> list[tuple[Any, str]]:
     """Draw lines with bands, or at `shifts` points with bars, and return a legend's entries."""
     entries, scale = [], 1.0 if len(grid) * len(curves) <= 24 else 0.5
-    strokes, nudge = overlays.next_strokes(ax, len(curves)), _NUDGE * len(overlays.layers(ax))
+    strokes, nudge = (
+        overlays.next_strokes(ax, len(curves)),
+        overlays.NUDGE * len(overlays.layers(ax)),
+    )
     for place, (curve, stroke) in enumerate(zip(curves, strokes, strict=True)):
         colour = stroke["color"]
         if shifts is None:

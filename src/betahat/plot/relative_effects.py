@@ -104,7 +104,7 @@ def event_study(
         places = np.array(texts, float)
     if np.array_equal(places, np.arange(len(periods))) or not np.isfinite(places).all():
         places = np.arange(len(periods), dtype=float)
-        canvas.name_ticks(ax.xaxis, periods)
+        overlays.name_levels(ax, periods)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 5, 10], integer=True))
         ax.ticklabel_format(axis="x", useOffset=False)

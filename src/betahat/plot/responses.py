@@ -27,19 +27,24 @@ _PANEL_SIZE = (4.2, 3.5)
 
 
 @contextmanager
-def rows_of_formula(formula: str, data: object) -> Iterator[Rows]:
-    """Prepare rows whose response is classes, unless it is a measurement."""
+def rows_of_formula(formula: str, data: object, *, in_plane: bool = False) -> Iterator[Rows]:
+    """Prepare rows whose response is classes, unless it is a measurement.
+
+    Classes that would be drawn `in_plane` need two numeric predictors. Without those, a count or
+    score is drawn as the number that it is.
+    """
     with opened(formula, data, Roles()) as table:
         if field_of(parse(formula).response, table.fields).kind in ("number", "date"):
             with prepare(formula, table) as rows:
-                if _is_measurement(rows):
+                n_numeric = sum(not each.discrete for each in predictors_of(rows.design))
+                if _is_measurement(rows, 2 if in_plane and n_numeric < 2 else _MOST_CODES):
                     yield rows
                     return
         with prepare(formula, table, response="classes") as rows:
             yield rows
 
 
-def _is_measurement(rows: Rows) -> bool:
+def _is_measurement(rows: Rows, most_codes: int) -> bool:
     """Whether a number is more than codes: two values, or a few whole ones that each recur."""
     design = rows.design
 
@@ -47,7 +52,7 @@ def _is_measurement(rows: Rows) -> bool:
         return list(np.unique(design.outcome(batch))[: _MOST_CODES + 1])
 
     values = np.unique(rows.reduce_batches(some_values))
-    most = min(_MOST_CODES, rows.census.n_rows / _ROWS_A_CODE)
+    most = min(most_codes, rows.census.n_rows / _ROWS_A_CODE)
     return len(values) > 2 and bool(len(values) > most or (values % 1).any())
 
 

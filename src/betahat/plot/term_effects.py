@@ -251,7 +251,7 @@ def _draw_panel(
     if along.discrete:
         shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
         xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
-        canvas.name_ticks(ax.xaxis, list(map(along.written, panel.levels)))
+        overlays.name_levels(ax, list(map(along.written, panel.levels)))
         ax.set_xlim(-0.5, len(grid) - 0.5)
     else:
         along.mark(ax.xaxis)
