@@ -73,7 +73,7 @@ def example_table(name: str) -> "pa.Table":
     if wanted not in names:
         raise DataError(
             f"There is no example {quoted(name)}.{suggestion(wanted, names)} "
-            f"Choose from {listing(names)}."
+            f"Choose from {listing(names, most=len(names))}."
         )
     packed = files(__package__).joinpath("data", f"{wanted}.csv.gz").read_bytes()
     return csv.read_csv(
