@@ -5,6 +5,8 @@ import inspect
 import pickle
 import pydoc
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -275,6 +277,25 @@ def test_help_is_a_short_overview_of_every_name():
     text = pydoc.render_doc(bh, renderer=pydoc.plaintext)
     assert len(text.splitlines()) < 80
     assert {*bh.__all__} <= {*re.findall(r"\w+", bh.__doc__)}
+
+
+def test_pydoc_from_the_shell_is_as_short():
+    text = subprocess.check_output([sys.executable, "-m", "pydoc", "betahat"], text=True)
+    assert "help(bh.ols)" in text
+    assert len(text.splitlines()) < 80
+
+
+@pytest.mark.parametrize("name", ["test", "vcov"])
+def test_several_quantiles_point_to_one_for_what_only_one_has(name):
+    fits = bh.quantile("mpg ~ weight", "example:auto", tau=[0.25, 0.5])
+    assert f"fits[0.25].{name}" in message(f"fits.{name}", fits=fits)
+
+
+@pytest.mark.parametrize("model", ["gam", "mixed"])
+def test_an_option_that_is_refused_is_not_offered(model):
+    assert "sampling_weights" not in message(f"bh.{model}('y ~ x', data, nonsense=1)")
+    assert model not in message("bh.knn('yes ~ x', data, sampling_weights='w')")
+    assert "would bias" in message(f"bh.{model}('y ~ x', data, sampling_weights='w')")
 
 
 @pytest.mark.parametrize("module", [bh, bh.plot, betahat.sklearn])

@@ -45,8 +45,10 @@ _load, __dir__, _public = lazy_loader.attach_stub(__name__, __file__)
 
 def __getattr__(name: str) -> object:
     # Shown `__all__`, help() would follow the overview with every function's whole docstring.
-    if name == "__all__" and sys._getframe(1).f_globals.get("__name__") != "pydoc":
-        return _public
+    if name == "__all__":
+        caller = sys._getframe(1).f_globals.get("__spec__")  # `python -m` changes `__name__`
+        if getattr(caller, "name", None) != "pydoc":
+            return _public
     if name in _public:
         return _load(name)
     from betahat.base import habits, namespaces

@@ -283,6 +283,11 @@ KEYWORDS: Table = {
         "Rows with missing values are dropped and counted. To fill them, use `impute=True`."
     ),
     "sample_weight weight var_weights": ("Use `weights='w'`.", "For whole numbers, `counts='k'`."),
+    "sampling_weights": (
+        "mixed|gam? It estimates variances and penalties from a likelihood, which one survey "
+        "weight for each row would bias. Use ols or glm, with cluster= in place of random terms "
+        "and ns() in place of s()."
+    ),
     "freq_weights": "Use `counts='k'`.",
     "class_weight prior": (
         "Use `priors=`.",

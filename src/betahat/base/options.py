@@ -56,7 +56,7 @@ def _require_keys(option: str, by: object) -> None:
         raise BetahatError(f"{option}= takes the name of a column, or a list of different names.")
 
 
-class _Weights(TypedDict, total=False):
+class _Precisions(TypedDict, total=False):
     weights: Annotated[
         str | None,
         Option(
@@ -65,11 +65,14 @@ class _Weights(TypedDict, total=False):
             column="amount",
         ),
     ]
+
+
+class _Weights(_Precisions, total=False):
     sampling_weights: Annotated[
         str | None,
         Option(
             "A column of a survey's weights: how many each row stands for. Standard errors then "
-            "follow the design, as svyglm's do. mixed and gam refuse them.",
+            "follow the design, as svyglm's do.",
             column="amount",
         ),
     ]
@@ -160,6 +163,10 @@ class CountedOptions(_Counts, EncodingOptions, total=False):
 
 class WeightedOptions(_Weights, CountedOptions, total=False):
     """The options of a model that takes weights, and gives no standard errors."""
+
+
+class UnsampledOptions(_Trials, _Precisions, CountedOptions, total=False):
+    """The options of a model whose likelihood cannot take a survey's weights."""
 
 
 class DataOptions(_Trials, WeightedOptions, total=False):

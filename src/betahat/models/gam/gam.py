@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.errors import FormulaError
 from betahat.base.levels import Label
-from betahat.base.options import DataOptions
+from betahat.base.options import UnsampledOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.block import total
 from betahat.design.subsets import without_random, without_terms
@@ -39,7 +39,7 @@ def gam(
     link: str | None = None,
     power: float | None = None,
     positive: Label | None = None,
-    **options: Unpack[DataOptions],
+    **options: Unpack[UnsampledOptions],
 ) -> RemlFit:
     """Fit a generalised additive model, as mgcv's `gam` does with ``bs = "cr"`` and REML.
 

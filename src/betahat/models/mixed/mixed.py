@@ -5,7 +5,7 @@ from typing import Unpack
 
 from betahat.base.errors import FormulaError, require_choice
 from betahat.base.levels import Label
-from betahat.base.options import DataOptions
+from betahat.base.options import UnsampledOptions
 from betahat.design import Roles, Rows
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
@@ -34,7 +34,7 @@ def mixed(
     method: str = "REML",
     link: str | None = None,
     positive: Label | None = None,
-    **options: Unpack[DataOptions],
+    **options: Unpack[UnsampledOptions],
 ) -> RemlFit:
     """Fit a mixed model, as lme4's `lmer` and `glmer` do, with lmerTest's degrees of freedom.
 

@@ -185,6 +185,15 @@ class QuantileFits(Fit):
         """Return each row's response less each quantile, as (rows, quantiles)."""
         return np.column_stack([self[tau].residuals(data, unseen=unseen) for tau in self])
 
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name not in self._statistics:
+            tau = self.tau[0]
+            if name in dir(self[tau]):
+                raise AttributeError(
+                    f"{name} is for one quantile. Pick one, as in fits[{tau!r}].{name}.", name=None
+                )
+        return super().__getattr__(name)
+
     def __iter__(self) -> Iterator[float]:  # type: ignore[override]
         return iter(self.tau)
 

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from betahat.base import tuning
-from betahat.base.errors import BetahatError
 from betahat.design import Rows
 from betahat.families.family import Family
 from betahat.solvers.reml.estimate import Estimate
@@ -20,12 +19,6 @@ def estimate(
     With `restricted`, the fixed coefficients are integrated out of the likelihood, as in REML.
     Smooths need that. `event` is the code of a success, for a response of classes.
     """
-    if rows.design.roles.sampled:
-        raise BetahatError(
-            "mixed and gam cannot take sampling_weights=: they estimate variances and penalties "
-            "from a likelihood, which one survey weight for each row would bias. Use ols or glm, "
-            "with cluster= in place of random terms and ns() in place of s()."
-        )
     crossed = sorted(len(term.grouping) for term in rows.design.random)[:-1]
     with nullcontext() if sum(crossed) > tuning.BLAS_THREADED_WIDTH else rows.limit_blas_threads():
         if family is None or (family.name, family.link.name) == ("gaussian", "identity"):
