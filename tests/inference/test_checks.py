@@ -64,15 +64,11 @@ def classifies(model):
 
 
 def kinds(setting, n, seed, fault=None):
-    """Name what is found. In a true model, rows whose Cook's distance is over 1 are told apart."""
-    fit, data = simulate(setting, n, seed, fault)
-    found = {finding.kind: finding for finding in bh.check(fit, data).findings}
-    if not fault and (influential := found.get("influential_rows")):
-        with fit._model.training_rows(data) as rows:
-            large = rows.reduce(lambda b: [*b.batch.row_numbers()[fit._model.influence(b)[3] > 1]])
-        if set(influential.rows) <= set(large):
-            found["cooks_over_1"] = found.pop("influential_rows")
-    return set(found)
+    """Name what is found. In a true model, the finding that alleges no fault is told apart."""
+    return {
+        "cooks_over_1" if "rest heavily" in own.message and not fault else own.kind
+        for own in bh.check(*simulate(setting, n, seed, fault)).findings
+    }
 
 
 def mismeasured(seed):
@@ -101,8 +97,20 @@ def test_a_cooks_distance_over_one_is_always_found():
 
 def test_false_alarms_are_rare():
     runs = [(s, n, seed) for s in SETTINGS for n in (30, 200, 2_000) for seed in range(16)]
-    alarms = [bool(kinds(*run) - FACTS) for run in runs if run[0] != "rare" or run[1] > 200]
-    assert np.mean(alarms) < 0.02
+    found = {run: kinds(*run) for run in runs if run[0] != "rare" or run[1] > 200}
+    assert np.mean([bool(own - FACTS) for own in found.values()]) < 0.02
+    for n, most in {30: 0.12, 200: 0.02, 2_000: 0.0}.items():
+        told = ["cooks_over_1" in own for run, own in found.items() if run[1] == n]
+        assert np.mean(told) <= most
+
+
+def test_a_far_row_that_agrees_with_the_rest_is_not_called_discordant():
+    x = np.append(np.linspace(-1, 1, 30), 15)
+    data = {"x": x, "y": x + np.append(np.tile([1.0, -1.0], 15), 3)}
+    [finding] = [f for f in bh.check(bh.ols("y ~ x", data), data).findings if f.rows]
+    assert (finding.kind, finding.rows) == ("influential_rows", (30,))
+    assert "rest heavily" in finding.message
+    assert "no sign of an error" in finding.advice
 
 
 @pytest.mark.parametrize("setting", ["ols", "robust", "logit"])

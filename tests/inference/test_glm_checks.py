@@ -177,13 +177,15 @@ def test_a_level_of_only_zeros_is_separation_and_nothing_else(model):
     assert checked(model, data).kinds == ["separation"]
 
 
-if __name__ == "__main__":
-    from betahat.inference.checks import residual_checks
+def alleged(checks):
+    """Name the findings that come from a test, which a Cook's distance over 1 does not."""
+    return {own.kind for own in checks.findings if "rest heavily" not in own.message} - FACTS
 
-    residual_checks._LARGE_COOKS = np.inf  # these are the rates of the tests, and that is no test
+
+if __name__ == "__main__":
     for setting in SETTINGS:
         for n in (100, 1_000):
-            found = [set(checked(*simulate(setting, n, s)).kinds) - FACTS for s in range(100)]
+            found = [alleged(checked(*simulate(setting, n, s))) for s in range(100)]
             print(setting, n, sum(map(bool, found)), "of 100", *sorted(set().union(*found)))
     for setting, kind, draw in FAULTS:
         found = [

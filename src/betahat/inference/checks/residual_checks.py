@@ -92,6 +92,7 @@ class _Tails(NamedTuple):
 class _UnusualRows(NamedTuple):
     outliers: _Flagged
     influential: _Flagged
+    weighty: _Flagged  # influential too, but with responses that the other rows make plausible
     n_in_tails: float  # too far out for normal errors, but not for the tails that were fitted
 
 
@@ -186,14 +187,22 @@ def _is_discrete(model: LinearModel) -> bool:
 
 
 def _unusual_rows(seen: _UnusualRows, advice: str) -> dict[str, list[Finding]]:
-    cooks = number(seen.influential.sizes.max(initial=0), 2)
+    def size(rows: _Flagged) -> str:
+        return f"(Cook's distance up to {number(rows.sizes.max(initial=0), 2)})"
+
+    discordant = seen.influential.finding(
+        "influential_rows",
+        f"pulling the estimates away from what the rest imply {size(seen.influential)}",
+        "Look at their values, and compare a fit without such rows.",
+    )
+    weighty = seen.weighty.finding(
+        "influential_rows",
+        f"on which the estimates rest heavily {size(seen.weighty)}",
+        "That is no sign of an error, but an error there would matter, so confirm the values.",
+    )
     return {
         "outliers": seen.outliers.finding("outliers", "far from the fit", advice),
-        "influential_rows": seen.influential.finding(
-            "influential_rows",
-            f"pulling the estimates away from what the rest imply (Cook's distance up to {cooks})",
-            "Look at their values, and compare a fit without such rows.",
-        ),
+        "influential_rows": discordant + weighty,
     }
 
 
@@ -243,8 +252,7 @@ def _find_unusual(
     influential[influential] = _is_discordant(model, student[influential], hat[influential])
     # Unless the estimates rest on the row so much that, right or wrong, it should be looked at.
     # A large sampling weight does that by design, and the standard errors allow for it.
-    if not model.has_sampling_weights:
-        influential |= cooks > _LARGE_COOKS
+    weighty = (cooks > _LARGE_COOKS) & ~influential & (not model.has_sampling_weights)
 
     def worst(marked: Bools, by: Floats) -> _Flagged:
         return _Flagged.of(float(counts @ marked), block.batch.row_numbers()[marked], by[marked])
@@ -252,7 +260,10 @@ def _find_unusual(
     outlying = sizes > _outlier_limit(model, scale)
     in_tails = outlying & (sizes < tails.reach)
     return _UnusualRows(
-        worst(outlying & ~in_tails, sizes), worst(influential, cooks), float(counts @ in_tails)
+        worst(outlying & ~in_tails, sizes),
+        worst(influential, cooks),
+        worst(weighty, cooks),
+        float(counts @ in_tails),
     )
 
 
