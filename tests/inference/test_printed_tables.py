@@ -87,3 +87,10 @@ def test_they_are_frames(verb):
 def test_names_stay_text_in_a_notebook():
     fit = bh.ols("mpg ~ `<b>` + year", AUTO.rename({"weight": "<b>"}))
     assert "<b>" not in bh.anova(fit)._repr_html_() + bh.vif(fit)._repr_html_()
+
+
+@pytest.mark.parametrize("options", [{"vcov": "HC3"}, {"cluster": "year"}, {"firth": True}])
+def test_wald_tests_have_no_empty_column_of_deviances(options):
+    with quietly():
+        table = bh.anova(bh.logit("heavy ~ mpg + acceleration", AUTO, **options))
+    assert "deviance" not in table.columns

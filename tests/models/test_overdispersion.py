@@ -89,6 +89,7 @@ def test_a_group_has_the_note_of_its_rows_alone(tmp_path):
         alone = bh.poisson(RATE, {name: x[data["g"] == g] for name, x in data.items()})
         assert note_of(fits[g]) == note_of(alone)
         assert bool(note_of(alone)) == g % 2
+        assert fits[g].test("x = 0").summary().notes == alone.test("x = 0").summary().notes
 
 
 def test_rare_counts_in_large_lumps_are_overdispersed_but_one_outlier_is_not():
@@ -112,12 +113,26 @@ def test_the_families_that_the_note_advises_can_be_fitted(formula):
     assert not any(note_of(bh.fit(formula, data, family=family)) for family in advised)
 
 
-@pytest.mark.parametrize(("level", "lump"), [(2.0, 3), (-6.0, 10)])
-def test_a_large_fit_skips_only_a_needless_pass(level, lump, monkeypatch):
+def test_a_large_fit_with_a_small_deviance_gets_the_note_too(monkeypatch):
     monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", 100)
-    data = counts(5_000, level=level)
-    assert not note_of(bh.poisson(RATE, data))
-    assert note_of(bh.poisson(RATE, data | {"y": lump * data["y"]}))
+    rng = np.random.default_rng(0)
+    busy = np.arange(5_000) < 200  # whose ordinary counts lift the mean, while the rest are lumpy
+    y = np.where(busy, rng.poisson(30, 5_000), 5 * rng.poisson(0.02, 5_000))
+    fit = bh.poisson("y ~ busy", {"y": y, "busy": busy})
+    assert fit.deviance < fit.df_residual
+    assert note_of(fit)
+
+
+def test_the_note_follows_the_fit_to_whatever_uses_its_errors():
+    fit = bh.poisson(RATE, data := counts(theta=1))
+    note = note_of(fit)
+    assert note in fit.test("x = 0").summary().notes
+    assert note in bh.marginal_effects(fit, data).notes
+    assert "Overdispersion" in str(bh.table([fit]))
+    assert "Overdispersion" in str(bh.anova(fit, data=data))
+    # The first has a finding of its own, and the second has errors of its own.
+    assert note not in bh.check(fit, data).notes
+    assert note not in bh.bootstrap(fit, data, replicates=5).notes
 
 
 def rate(route, n, level, runs, theta=None):

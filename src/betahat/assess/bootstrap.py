@@ -35,6 +35,7 @@ from betahat.results.fit import Fit, as_fit, model_of
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
+from betahat.results.overdispersion import other_caveats
 from betahat.sources import Batch, Field
 from betahat.vcov.wald import estimates_grid
 
@@ -172,7 +173,7 @@ def bootstrap(
             "separated. Those standard errors leave such replicates out, and may be too small."
         )
     warn(*notes)
-    notes = [*model.caveats, *_tuning_notes(model), *notes]
+    notes = [*other_caveats(model), *_tuning_notes(model), *notes]
     return Bootstrap(fit, estimates, int(failed.sum()), n_incomplete, tuple(notes), observed)
 
 

@@ -149,6 +149,7 @@ class Stack:
             design=design,
             census=census,
             notes=(),
+            caveats=(),
             coef=design.uncentre(centred),
             centred=centred[None],
             basis=Basis.plain(len(centred)),
@@ -198,7 +199,8 @@ class GroupedModel(Model):
         assert self.stack is not None
         census = self.counts.of(group, self.design)
         model = self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
-        return replace(model, notes=self.warnings[group]) if group in self.warnings else model
+        said = self.warnings.get(group)  # for a stacked fit, only of overdispersion
+        return replace(model, notes=said, caveats=said) if said else model
 
     def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
         raise one_fit_needed(verb)

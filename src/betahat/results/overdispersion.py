@@ -11,6 +11,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.block import weighted_sum
 from betahat.families.family import Family
 from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model
 
 M = TypeVar("M", bound=LinearModel)
 
@@ -45,6 +46,18 @@ def pearson_terms(
     return terms if varies.all() else [np.where(varies, own, 0.0) for own in terms]
 
 
+def pearson_sums(
+    model: LinearModel, block: Block, cap: float, sampling_weights: Floats | float = 1.0
+) -> Floats:
+    """Sum the `pearson_terms` of a block. Sampling weights say nothing of a row's variance."""
+    likelihood = model.family_likelihood
+    if (weights := likelihood.weights(block)) is not None:
+        weights = weights / sampling_weights
+    y, mean = likelihood.response(block), model.mean(block)[0]
+    terms = pearson_terms(model.family, y, mean, weights, cap)
+    return np.array([weighted_sum(own, block.counts) for own in terms])
+
+
 def clear_dispersion(pearson: Any, adjusted: Any, df: Any, least: float, alpha: float) -> Floats:
     """Return Pearson's dispersion where it is both large and significant, and elsewhere one."""
     df = np.where(df > 0, df, np.nan)
@@ -65,29 +78,24 @@ def gross_dispersion(sums: Any, df: Any) -> Floats:
 
 
 def with_overdispersion_note(model: M, rows: Rows) -> M:
-    """Say so in the summary if model-based errors are far too small. This takes one pass."""
+    """Add a caveat if model-based errors are far too small. This takes one pass."""
     design, df = model.design, model.df_residual
     if not (fixes_variance(design, model.family) and model.wald.is_classical):
         return model
-    likelihood, cap = model.family_likelihood, gross_cap(df)
-
-    def sums(block: Block) -> Floats:
-        y, mean, weights = (
-            likelihood.response(block),
-            model.mean(block)[0],
-            likelihood.weights(block),
-        )
-        terms = pearson_terms(model.family, y, mean, weights, cap)
-        return np.array([weighted_sum(own, block.counts) for own in terms])
-
-    dispersion = float(gross_dispersion(rows.reduce(sums), df))
+    sums = rows.reduce(lambda block: pearson_sums(model, block, gross_cap(df)))
+    dispersion = float(gross_dispersion(sums, df))
     if dispersion == 1:
         return model
-    return model.with_note(overdispersion_note(design, model.family, dispersion))
+    return model.with_caveat(overdispersion_note(design, model.family, dispersion))
+
+
+def other_caveats(model: Model) -> list[str]:
+    """List the caveats for a result that does not rest on the family's variance."""
+    return [note for note in model.caveats if not note.startswith(HEADING)]
 
 
 def overdispersion_note(design: Encoding, family: Family, dispersion: float) -> str:
-    """Write the summary's note."""
+    """Write the note."""
     times, factor = number(dispersion, 2), number(dispersion**0.5, 2)
     return (
         f"{HEADING} the variance of {design.response.expr.text!r} is {times} times what the "

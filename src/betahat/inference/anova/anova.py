@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,6 +36,7 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
+from betahat.results.overdispersion import other_caveats
 from betahat.results.wald_tests import require_estimated, require_regular, wald_shares
 from betahat.sources import Table, as_source
 
@@ -71,9 +73,9 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
     polars.DataFrame
         For several fits, a row for each from the smallest: `df_residual`, `deviance`, and against
         the row above `df`, `statistic` and `p_value`. For one, a row for each `term`: `df`,
-        `sum_sq` or the fall in `deviance`, `statistic` and `p_value`. Clustered errors and
-        Satterthwaite's method add `df_denominator`, for F. Type III adds `at`, if a term is tested
-        at a number's mean.
+        `sum_sq` or any fall in `deviance` that is tested, `statistic` and `p_value`. Clustered
+        errors and Satterthwaite's method add `df_denominator`, for F. Type III adds `at`, if a term
+        is tested at a number's mean.
         Several mixed models have `formula`, `n_parameters`, `log_likelihood`, `aic` and `bic`
         in place of the first two columns. It prints in full, under a heading that names the
         models, the test and its degrees of freedom.
@@ -105,7 +107,10 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         raise BetahatError(
             f"kind={quoted(kind)} tests the terms of one fit. Leave it out to compare fits."
         )
-    warn(*ordered[-1].caveats)  # since a frame has no notes
+    # Overdispersion is a note, as on the fit. The rest must reach those who never print the frame.
+    warned = warn(*other_caveats(ordered[-1]))
+    notes = [note for note in ordered[-1].caveats if note not in warned]
+    heading = replace(heading, notes=[*heading.notes, *notes])
     return headed(frame(columns).fill_nan(None), heading, is_numbered="term" not in columns)
 
 

@@ -114,7 +114,7 @@ def _columns(
         for name, value in zip(_TEST_COLUMNS, test, strict=True):
             if name in columns:
                 columns[name][row] = value
-    if model.has("smooths") or not model.has("deviance"):
+    if model.has("smooths") or not (model.is_least_squares or model.tests_by_deviance):
         del columns["deviance"]
     if means:
         columns["at"] = [_held_at(model.design, item, means) for item in terms]

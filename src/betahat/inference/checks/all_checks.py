@@ -23,6 +23,7 @@ from betahat.inference.vif import log_inflation
 from betahat.results.fit import Fit, model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
+from betahat.results.overdispersion import other_caveats
 from betahat.sources import as_source
 
 _LARGE_INFLATION = 10
@@ -70,7 +71,7 @@ def check(fit: Fit, data: object) -> Checks:
             except DataError as error:
                 notes.append(f"The dropped rows could not be checked: {error}")
     findings = tuple(finding for own in found.values() for finding in own)
-    return Checks(model.formula, findings, tuple(found), (*notes, *model.caveats))
+    return Checks(model.formula, findings, tuple(found), (*notes, *other_caveats(model)))
 
 
 def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:

@@ -18,7 +18,7 @@ from betahat.results.overdispersion import (
     clear_dispersion,
     gross_cap,
     gross_dispersion,
-    pearson_terms,
+    pearson_sums,
     way_out,
 )
 
@@ -45,19 +45,11 @@ def count_checks(model: LinearModel, rows: Rows) -> tuple[dict[str, list[Finding
 
 def _clear_dispersion(model: LinearModel, rows: Rows) -> float:
     """Return Pearson's dispersion if it is both large and significant, and otherwise one."""
-    likelihood, df = model.family_likelihood, model.df_residual
+    df = model.df_residual
 
     def sums(block: Block) -> Floats:
-        y, mean, weights = (
-            likelihood.response(block),
-            model.mean(block)[0],
-            likelihood.weights(block),
-        )
-        if weights is not None:
-            weights = weights / sampling_weights(model, block)
-        caps = ROW_CAP, gross_cap(df)
-        terms = [pearson_terms(model.family, y, mean, weights, cap) for cap in caps]
-        return np.asarray(np.array(terms) @ counts_of(block))
+        weights = sampling_weights(model, block)
+        return np.array([pearson_sums(model, block, x, weights) for x in (ROW_CAP, gross_cap(df))])
 
     capped, as_in_summary = rows.reduce(sums)
     found = clear_dispersion(capped[0], capped[1], df, _LARGE_DISPERSION, ALPHA)

@@ -47,7 +47,6 @@ from betahat.solvers.negative_binomial import maximize_with_theta
 from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
 
 _ABSURD = 100  # a fitted mean, as a multiple of the largest response
-_RARE_COUNT, _PLAIN_DISPERSION = 0.5, 1.25
 
 
 class _PositiveGaussian(Gaussian):
@@ -146,20 +145,7 @@ def fit_generalized(
         model = finished_conditional(model, found, rows)
     else:
         model = finished(model, found, rows, GlmModel.separation_note)
-    if is_binary or _is_plainly_poisson(model, tally):
-        return model
-    return with_overdispersion_note(model, rows)
-
-
-def _is_plainly_poisson(model: GlmModel, tally: ResponseTotals) -> bool:
-    """Whether a large fit's totals leave no need of the pass that measures its dispersion."""
-    family, nobs = model.family, model.nobs
-    if model.census.n_rows < tolerances.LARGE_FIT_ROWS or not family.counts_events:
-        return False
-    # The deviance of rare counts is small however they vary, but their own variance is not.
-    is_rare = tally.total < _RARE_COUNT * nobs
-    spread = _rough_dispersion(family, tally, tally.mean, nobs) if is_rare else 0.0
-    return bool(max(model.deviance / max(model.df_residual, 1), spread) < _PLAIN_DISPERSION)
+    return model if is_binary else with_overdispersion_note(model, rows)
 
 
 def _require_plain_newton(options: dict[str, Any]) -> None:
