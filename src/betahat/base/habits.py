@@ -76,7 +76,10 @@ FUNCTIONS: Table = {
     "margins avg_slopes": "Use `bh.marginal_effects(fit, data)`.",
     "stargazer modelsummary etable summary_col": "Use `bh.table([fit])`, with any number of fits.",
     "step stepAIC stepwise RFE SequentialFeatureSelector": "Use `bh.select('y ~ x + z', data)`.",
-    "regsubsets leaps": "Use `bh.selection_path('y ~ x + z', data, direction='exhaustive')`.",
+    "regsubsets leaps": (
+        "Use `bh.select('y ~ x + z', data, direction='exhaustive')`, or selection_path in its "
+        "place for the best model of every size."
+    ),
     "train_test_split initial_split": "Use `train, test = bh.split(data, test=0.25)`.",
     "cv cv_glm cross_val_score cross_val_predict KFold LeaveOneOut": (
         "Use `bh.cross_validate('y ~ x', data, folds=10)`."
