@@ -113,9 +113,9 @@ def finish(ax: Axes, title: str, x: str, y: str, *notes: str) -> Figure:
     ax.set_ylabel(fill(text(y, 64), 36), **PLAIN)
     for earlier in [words for words in ax.texts if words.get_gid() == _NOTE]:
         earlier.remove()
-    if note := " ".join(filter(None, notes)):
+    if note := " ".join(text(own, 300) for own in notes if own):
         ax.annotate(
-            fill(text(note, 300), 62 - 4 * lost // 3),
+            fill(text(note, 600), 62 - 4 * lost // 3),
             (0.5, 0),
             (0, -4),
             xycoords=ax.xaxis.label,
