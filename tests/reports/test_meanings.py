@@ -117,7 +117,8 @@ def test_theta_and_the_dispersion_are_explained():
     for family, words in [("quasipoisson", "the mean."), ("gamma", "the square of the mean.")]:
         fit = bh.glm("amount ~ Price", seats(), family)
         assert f"{fit.dispersion:.3g} (the dispersion) times {words}" in page(fit, None)
-    assert "dispersion" not in page(bh.poisson("Advertising ~ Price", seats()), None)
+    fixed = page(bh.poisson("Advertising ~ Price", seats()), None)
+    assert re.findall(r"\w*dispersion", fixed) == ["Overdispersion"]  # only the summary's note
 
 
 def test_an_estimate_without_a_test_gets_no_words():
