@@ -17,6 +17,8 @@ from pathlib import Path
 from invariance import draws, probes, runs, verb_table
 from support import local_spark
 
+DRAWS_PER_TALLY = 100  # so that a run that is stopped has said how far it got
+
 
 def failure(draw, folder, spark):
     """Return what is wrong with a draw, and whether both its runs were refused."""
@@ -52,6 +54,8 @@ def main(folder, spark):
             continue
         message, is_refused = failure(draw, folder, spark)
         outcomes["failed" if message else "refused alike" if is_refused else "agreed"] += 1
+        if outcomes.total() % DRAWS_PER_TALLY == 0:
+            print(f"through seed {seed}: {dict(outcomes)}", flush=True)
         if message:
             draw, message = reduced(draw, message, folder, spark)
             if (kind := draw._replace(seed=0)) in seen:
