@@ -13,7 +13,7 @@ ROOT = HERE.parent
 SOURCE = ROOT / "src" / "betahat"
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 QUOTED = sorted(set(re.findall(r"`([^`\n]+)`", re.sub(r"(?s)```.*?```", "", PAGE))))
-PATH = re.compile(r"[\w/]+(/|\.pyi?|\.md|\.csv|\.toml)")
+PATH = re.compile(r"[\w/]+(/|\.pyi?|\.md|\.csv|\.toml|\.yml)")
 NAME = re.compile(r"@?([A-Za-z_][\w.]*)(\(.*\)|=\S*)?")
 # Made by a command, kept outside the repository, made up for an example, or Python's or R's own.
 ELSEWHERE = {"site/", "advertising.csv", "admissions.csv", "town", "eval", "is.na", "text", "slow"}
