@@ -8,6 +8,7 @@ import pytest
 
 import betahat as bh
 from betahat.base import progress
+from betahat.cli.process import run
 
 
 class Terminal(io.StringIO):
@@ -22,12 +23,29 @@ def on_a_terminal(monkeypatch, delay):
     return sys.stderr
 
 
+def wait_for(text, terminal):
+    due = time.monotonic() + 30
+    while text not in terminal.getvalue():
+        assert time.monotonic() < due
+        time.sleep(0.01)
+
+
+def watched(monkeypatch):
+    """Return a list that gains the description of all work that would be shown, were it slow."""
+    on_a_terminal(monkeypatch, 60)
+    shown = []
+
+    def start():
+        shown.extend(work.description for work in progress._running.values())
+
+    monkeypatch.setattr(progress, "_start_watching", start)
+    return shown
+
+
 def test_a_bar_shows_before_the_first_item_is_done(monkeypatch):
-    terminal, due = on_a_terminal(monkeypatch, 0), time.monotonic() + 30
+    terminal = on_a_terminal(monkeypatch, 0)
     for _ in progress.track([0], 1, "Waiting"):
-        while "Waiting" not in terminal.getvalue():
-            assert time.monotonic() < due
-            time.sleep(0.01)
+        wait_for("Waiting", terminal)
 
 
 def test_quick_work_shows_nothing_and_frees_the_bar(monkeypatch):
@@ -35,7 +53,7 @@ def test_quick_work_shows_nothing_and_frees_the_bar(monkeypatch):
     for _ in progress.track(range(3), 3, "Counting"):
         break
     assert not terminal.getvalue()
-    assert not progress._bar_in_use.locked()
+    assert not progress._running
 
 
 @pytest.mark.parametrize(
@@ -48,8 +66,50 @@ def test_quick_work_shows_nothing_and_frees_the_bar(monkeypatch):
     ],
 )
 def test_a_run_of_fits_has_a_bar(description, call, monkeypatch):
-    fit, shown = bh.poisson("cylinders ~ weight + year", "example:auto"), []
-    on_a_terminal(monkeypatch, 0)
-    monkeypatch.setattr(progress, "_show", lambda name, *rest: shown.append(name))
+    fit = bh.poisson("cylinders ~ weight + year", "example:auto")
+    shown = watched(monkeypatch)
     call(fit, "example:auto")
     assert description in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options"),
+    [
+        ("mixed", "mpg ~ weight + (1 | year)", {}),
+        ("gam", "mpg ~ s(weight)", {}),
+        ("quantile", "mpg ~ weight", {}),
+        ("ols", "mpg ~ weight", {"by": "year"}),
+        ("select", "mpg ~ weight + year", {"direction": "exhaustive"}),
+        ("cross_validate", "mpg ~ weight", {}),
+    ],
+)
+def test_a_call_with_no_loop_to_count_has_a_bar(name, formula, options, monkeypatch):
+    shown = watched(monkeypatch)
+    getattr(bh, name)(formula, "example:auto", **options)
+    assert shown[0] == f"Running {name}"
+    assert not progress._running
+
+
+def test_a_command_has_a_bar(monkeypatch):
+    shown = watched(monkeypatch)
+    assert run(["fit", "mpg ~ s(weight)", "example:auto"]) == 0
+    assert any(description.startswith("Running") for description in shown)
+
+
+def test_the_bar_of_a_call_counts_a_loop_and_is_gone_after_an_error(monkeypatch):
+    terminal = on_a_terminal(monkeypatch, 0)
+    monkeypatch.setattr(progress, "CALL_DELAY_SECONDS", 0)
+
+    def work():
+        with progress.calling("outer"), progress.calling("inner"):
+            wait_for("Running outer", terminal)
+            for item in progress.track(range(2), 2, "Counting"):
+                wait_for(f"{50 * item}%", terminal)
+            terminal.truncate(terminal.seek(0))
+            wait_for("Running outer", terminal)
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        work()
+    assert sys.stderr is terminal  # which the bar replaces while it shows
+    assert "inner" not in terminal.getvalue()

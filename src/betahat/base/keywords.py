@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from betahat.base import habits
 from betahat.base.errors import BetahatError, LimitError, suggestion
+from betahat.base.progress import calling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,7 +47,8 @@ def checks_keywords(
 ) -> Callable[P, T]:
     """Make a function or method answer a wrong call with the right one.
 
-    An unknown keyword gets our spelling of it, or else its `hint`, or else a suggestion.
+    An unknown keyword gets our spelling of it, or else its `hint`, or else a suggestion. Every
+    public call comes through here, so this is also where a long one shows that it is at work.
     """
 
     @cache  # on first use, since every method of every result comes here on import
@@ -62,7 +64,8 @@ def checks_keywords(
             options, features = _offered(function, args)
             raise unknown_keyword(function.__name__, name, options, hint(name), features)
         try:
-            return function(*args, **keywords)
+            with calling(function.__name__):
+                return function(*args, **keywords)
         except (TypeError, ValueError) as error:
             if advice := _diagnose(function, args, keywords, error):
                 raise CallError(advice) from None
