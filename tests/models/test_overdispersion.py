@@ -130,6 +130,7 @@ def test_the_note_follows_the_fit_to_whatever_uses_its_errors():
     assert note in bh.marginal_effects(fit, data).notes
     assert "Overdispersion" in str(bh.table([fit]))
     assert "Overdispersion" in str(bh.anova(fit, data=data))
+    assert "Overdispersion" in str(bh.profile_intervals(fit, data))
     caption = bh.plot.coefficients(fit).axes[0].texts[-1].get_text()
     assert note in " ".join(caption.split())
     # The first has a finding of its own, and the second has errors of its own.
