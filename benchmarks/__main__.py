@@ -36,6 +36,10 @@ HEADERS = {
         "| Call | 300 rows, ms | 100,000 rows, ms | Growth from 10,000 | Peer | Ratio, 300 "
         "| Ratio, 100,000 |\n|---|--:|--:|--:|---|--:|--:|"
     ),
+    "tenfold": (
+        "| Call | Usual size, CPU ms | 10x rows | 10x columns | 10x levels | 10x groups |\n"
+        "|---|--:|--:|--:|--:|--:|"
+    ),
 }
 # These slow a current NumPy, or every start of Python.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
