@@ -1,5 +1,7 @@
 """A polynomial or spline that is predicted far outside its data is warned of."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,22 @@ def test_cross_validation_does_not_warn_of_its_own_rows():
 if __name__ == "__main__":
     for draw in ("uniform", "normal", "exponential", "lognormal"):
         print(draw, [n_warned(draw, n, 200) for n in (30, 100, 1_000)], "of 200")
+
+
+@pytest.mark.parametrize("curve", ["poly(x, 2)", "x + I(x^2)", "poly(log(x), 2)"])
+@pytest.mark.parametrize("vcov", ["classical", "HAC"])  # stacked, and each alone
+def test_a_groups_curve_is_judged_by_its_own_range(curve, vcov, tmp_path):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.linspace(low, 2 * low, 30) for low in (1, 10, 100)])
+    data = {"x": x, "g": np.repeat(["a", "b", "c"], 30), "y": rng.normal(size=90)}
+    fitted = bh.ols(f"y ~ {curve}", data, by="g", vcov=vcov)
+    bh.save(fitted, tmp_path / "fits.json")
+    for fits in (fitted, bh.load(tmp_path / "fits.json")):
+        with warnings.catch_warnings(action="error"):
+            fits.predict(data)
+            fits.predict({"x": [2.1, 21], "g": ["a", "b"]})
+        with pytest.warns(bh.BetahatWarning, match="In 2 rows, .* the row's own group"):
+            fits.predict({"x": [150, 150, 150], "g": ["a", "b", "c"]})
+        for group, low in [("a", 1), ("b", 10)]:
+            with pytest.warns(bh.BetahatWarning, match=f"x: {low} to {2 * low}"):
+                fits[group].predict({"x": [150]})

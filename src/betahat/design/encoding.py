@@ -107,6 +107,11 @@ class Encoding:
         """The groups that each have a fit of their own, if there are any."""
         return next((term.grouping for term in self.groups if term.kind == "by"), None)
 
+    @property
+    def ranges_by_group(self) -> Mapping[str, Floats]:
+        """Those groups' `ranges` of the columns of curves, as (2, groups), once they are fitted."""
+        return {}
+
     @cached_property
     def layout(self) -> Layout:
         """The design's columns."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _FAR, _VERY_FAR = 0.5, 2.0
 # A long tail puts some rows far out. They are passed over if that many would be by this chance.
 _BY_CHANCE = 0.05
 _GRID_POINTS, _MOST_COLUMNS = 64, 6
+_NO_ROWS = Batch({}, range(0))
 
 
 def _bent(expr: Expr) -> Iterator[Expr]:
@@ -47,23 +48,55 @@ class Curve(NamedTuple):
 
     def count_far(self, design: Encoding, batch: Batch) -> tuple[int, int]:
         """Count the complete rows that are far outside the training range, and very far."""
-        for name, (low, high) in self.ranges.items():
-            x = np.asarray(batch.columns[name])
-            least, most = (x.item(),) * 2 if x.size == 1 else (x.min(), x.max())
-            if least < low or most > high:
-                break
-        else:
-            return 0, 0
         try:
+            batch, low, high = self._suspects(design, batch)
+            if not len(batch):
+                return 0, 0
             values = _values(design, self.along, batch)
         except DataError:  # it is undefined in some rows, for which ifelse() uses something else
             return 0, 0
-        beyond = np.maximum(self.low - values, values - self.high) / (self.high - self.low)
-        return int((beyond > _FAR).sum()), int((beyond > _VERY_FAR).sum())
+        beyond, width = (
+            np.maximum(low - values, values - high),
+            np.where(low < high, high - low, np.inf),
+        )
+        return int((beyond > _FAR * width).sum()), int((beyond > _VERY_FAR * width).sum())
+
+    def _suspects(self, design: Encoding, batch: Batch) -> tuple[Batch, Any, Any]:
+        """Return the rows that may be outside the range of their own fit, and the ends of that."""
+        if design.by and (by_group := design.ranges_by_group).keys() >= self.ranges.keys():
+            codes, outside = design.by.codes(batch), np.zeros(len(batch), bool)
+            for name in self.ranges:
+                x, (low, high) = np.asarray(batch.columns[name]), by_group[name][:, codes]
+                outside |= (x < low) | (x > high)
+            groups, places = np.unique(codes[outside], return_inverse=True)
+            if len(groups):
+                ranges = {name: by_group[name][:, groups] for name in self.ranges}
+                low, high = _ends(design, self.along, ranges)
+                return batch[outside], low[places], high[places]
+        else:
+            for name, (low, high) in self.ranges.items():
+                x = np.asarray(batch.columns[name])
+                least, most = (x.item(),) * 2 if x.size == 1 else (x.min(), x.max())
+                if least < low or most > high:
+                    return batch, self.low, self.high
+        return _NO_ROWS, self.low, self.high
 
 
 def _values(design: Encoding, expr: Expr, batch: Batch) -> Floats:
     return np.asarray(evaluate(expr, batch, design.state), np.float64)
+
+
+def _ends(design: Encoding, along: Expr, ranges: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return the least and the most of an expression over its columns' ranges, or many such."""
+    n_points = round(_GRID_POINTS ** (1 / len(ranges)))
+    corners = np.indices([n_points] * len(ranges)).reshape(len(ranges), -1)
+    axes = [
+        np.linspace(*ends, n_points)[own]
+        for ends, own in zip(ranges.values(), corners, strict=True)
+    ]
+    columns = {name: axis.ravel() for name, axis in zip(ranges, axes, strict=True)}
+    values = _values(design, along, Batch(columns, range(axes[0].size))).reshape(axes[0].shape)
+    return values.min(axis=0), values.max(axis=0)
 
 
 def curves_of(design: Encoding) -> list[Curve]:
@@ -76,13 +109,10 @@ def curves_of(design: Encoding) -> list[Curve]:
             if along in curves or not (is_plain and 0 < len(names) <= _MOST_COLUMNS):
                 continue
             ranges = {name: design.ranges[name] for name in names}
-            n_points = round(_GRID_POINTS ** (1 / len(names)))
-            axes = np.meshgrid(*(np.linspace(*ends, n_points) for ends in ranges.values()))
-            columns = {name: axis.ravel() for name, axis in zip(names, axes, strict=True)}
             with suppress(DataError):  # it is undefined somewhere between the training values
-                values = _values(design, along, Batch(columns, range(axes[0].size)))
-                if values.min() < values.max():
-                    curves[along] = Curve(along, expr.text, ranges, values.min(), values.max())
+                low, high = _ends(design, along, ranges)
+                if low < high:
+                    curves[along] = Curve(along, expr.text, ranges, low, high)
     return list(curves.values())
 
 
@@ -116,6 +146,7 @@ class FarRows(NamedTuple):
         (curve, n_far), others = found[0], [other.along.text for other, _ in found[1:]]
         is_dated = any(design.fields[name].kind == "date" for name in curve.ranges)
         ends = "" if is_dated else f" ({curve.low:.6g} to {curve.high:.6g})"
+        ends = " in the row's own group" if design.by else ends
         also = f" The same goes for {listing(others)}." if others else ""
         return [
             f"In {counted(n_far, 'row')}, {curve.along.text!r} is far outside its training range"

@@ -79,6 +79,12 @@ class GroupCensus(NamedTuple):
     n_dropped: Ints
     n_unweighted: Ints
     missing: Mapping[str, Ints]
+    ranges: Mapping[str, Floats]  # of the columns of curves, as (low and high, groups)
+
+    def narrowed(self, group: int, design: Encoding) -> Encoding:
+        """Give a design one group's ranges, beyond which that group's curves are a guess."""
+        own = {name: tuple(ends[:, group].tolist()) for name, ends in self.ranges.items()}
+        return replace(design, ranges={**design.ranges, **own}) if own else design
 
     def of(self, group: int, design: Encoding) -> Census:
         """Return one group's."""
@@ -128,10 +134,12 @@ class Stack:
         variances[:, 0] = np.einsum("gi,gij,gj->g", constant, covariance, constant)
         return coef, np.sqrt(np.abs(variances))
 
-    def member(self, row: int, pattern: LinearModel, census: Census) -> LinearModel:
+    def member(
+        self, row: int, pattern: LinearModel, design: Encoding, census: Census
+    ) -> LinearModel:
         """Write one fit as an ordinary model, given another group's as the pattern."""
         layout, parts, centred = pattern.design.layout, pattern.parts, self.centred[row]
-        design = replace(pattern.design, centre=self.centres[row, layout.places])
+        design = replace(design, centre=self.centres[row, layout.places])
         vars(design)["layout"] = layout  # which would be most of the time
         wald = replace(
             pattern.wald,
@@ -198,7 +206,9 @@ class GroupedModel(Model):
             return self.alone[group]
         assert self.stack is not None
         census = self.counts.of(group, self.design)
-        model = self.stack.member(int(self.places[group]), self.alone[self.pattern], census)
+        pattern = self.alone[self.pattern]
+        design = self.counts.narrowed(group, pattern.design)
+        model = self.stack.member(int(self.places[group]), pattern, design, census)
         said = self.warnings.get(group)  # for a stacked fit, only of overdispersion
         return replace(model, notes=said, caveats=said) if said else model
 
@@ -213,6 +223,10 @@ class GroupedModel(Model):
         vectors = [counts.n_rows, counts.fingerprints, counts.n_dropped, counts.n_unweighted]
         vectors += counts.missing.values()
         require(all(own.shape == (n_groups,) for own in vectors), "counts has the wrong shape")
+        is_paired = all(ends.shape == (2, n_groups) for ends in counts.ranges.values())
+        require(
+            is_paired and counts.ranges.keys() <= design.ranges.keys(), "counts has other ranges"
+        )
         require_shapes(counts, totals=(n_groups, design.n_classes or 1))
         held = {*self.alone, *(stack.groups.tolist() if stack else ())}
         require(sorted([*held, *self.failures]) == [*range(n_groups)], "a group is unaccounted for")
@@ -381,6 +395,11 @@ class _AsOffsets(Encoding):
     """An encoding whose blocks have each row's whole linear predictor as their offset."""
 
     fits: GroupedModel
+
+    @cached_property
+    def ranges_by_group(self) -> Mapping[str, Floats]:
+        has_fit = np.isin(np.arange(len(self.fits.grouping)), self.fits.fitted)
+        return {name: np.where(has_fit, x, np.nan) for name, x in self.fits.counts.ranges.items()}
 
     def encode(self, batch: Batch, *, response: bool = True, idle: Collection[int] = ()) -> Block:
         block = super().encode(batch, response=response, idle=idle)

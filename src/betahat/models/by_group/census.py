@@ -1,6 +1,8 @@
 """Find the groups, and count the rows that each can use."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from betahat.base.errors import LimitError, listing
 from betahat.design import Encoding, Rows
 from betahat.design.census import fingerprinted, usable
 from betahat.design.checksums import row_hashes
+from betahat.design.extrapolation import curves_of
 from betahat.design.groups import Grouping
 from betahat.design.learn.groups import learn_groupings
 from betahat.design.missing.complete_cases import either
@@ -34,10 +37,49 @@ def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
             f"Grouping by {listing(columns)} gives {len(grouping):,} groups, past the limit of "
             f"{limits.FITS_BY_GROUP:,} fits. Use coarser groups, or fit some at a time with where=."
         )
-    used = rows.reduce_batches(partial(_used, design, grouping), survey_rows(rows.table))
+    n_rows, totals, fingerprints = rows.reduce_batches(
+        partial(_used, design, grouping), survey_rows(rows.table)
+    )
     left_out = whole and engine.reduce(whole, partial(_left_out, design, grouping))
     none = np.zeros(len(grouping), np.intp)
-    return grouping, GroupCensus(*used, *(left_out or (none, none, {})))
+    n_dropped, n_unweighted, missing = left_out or (none, none, {})
+    names = [name for curve in curves_of(design) for name in curve.ranges]
+    ranges = names and rows.reduce_batches(
+        partial(_Ranges.of, names, grouping), survey_rows(rows.table)
+    )
+    return grouping, GroupCensus(
+        n_rows,
+        totals,
+        fingerprints,
+        n_dropped,
+        n_unweighted,
+        missing,
+        ranges.ends if ranges else {},
+    )
+
+
+class _Ranges(NamedTuple):
+    """Some columns' least and greatest values in each group; NaN in one that has none."""
+
+    ends: dict[str, Floats]
+
+    @classmethod
+    def of(cls, names: Sequence[str], grouping: Grouping, batch: Batch) -> "_Ranges":
+        codes, ends = (
+            grouping.codes(batch),
+            {name: np.full((2, len(grouping)), np.nan) for name in names},
+        )
+        for name, (low, high) in ends.items():
+            values = np.asarray(batch.columns[name], np.float64)
+            np.fmin.at(low, codes, values)
+            np.fmax.at(high, codes, values)
+        return cls(ends)
+
+    def merge(self, other: "_Ranges") -> "_Ranges":
+        both = ((name, own, other.ends[name]) for name, own in self.ends.items())
+        return _Ranges(
+            {name: np.array([np.fmin(a, b)[0], np.fmax(a, b)[1]]) for name, a, b in both}
+        )
 
 
 def _used(design: Encoding, grouping: Grouping, batch: Batch) -> tuple[Ints, Floats, Ints]:

@@ -76,7 +76,7 @@ def fit_by_group(
         with collecting_warnings() as collected:
             try:
                 (census := counts.of(group, design)).require_rows()
-                own = with_mean_weight_of_one(Rows(design, table, census))
+                own = with_mean_weight_of_one(Rows(counts.narrowed(group, design), table, census))
                 if group != pattern:  # which must keep the stack's columns
                     own = without_separating(own, separable or Gaussian(IDENTITY))
                 models[group] = fit_rows(recentred(own))
