@@ -20,5 +20,7 @@ def saved(tmp_path):
 def small_sizes(monkeypatch):
     """Make a few thousand rows behave as many millions do."""
     monkeypatch.setattr(tuning, "CSV_CHUNK_BYTES", 8192)
+    monkeypatch.setattr(tuning, "CSV_PARSED_BYTES", 1000)
+    monkeypatch.setattr(tuning, "CSV_PARSED_COLUMN_BYTES", 1)
     monkeypatch.setattr(tuning, "SPOOL_MEMORY_BYTES", 16_384)
     monkeypatch.setattr(tuning, "SPOOL_PART_BYTES", 8192)

@@ -102,7 +102,9 @@ def test_a_written_table_is_never_misread(rows, marks, quoting, ending, encoding
     writer = csv.writer(out, delimiter=marks[0], quoting=quoting, lineterminator=ending)
     writer.writerows([names, *(map(spelled, row) for row in rows)])
     content = out.getvalue().encode(encoding)
-    with patch.object(tuning, "CSV_CHUNK_BYTES", 512):
+    with patch.multiple(
+        tuning, CSV_CHUNK_BYTES=512, CSV_PARSED_BYTES=99, CSV_PARSED_COLUMN_BYTES=1
+    ):
         try:
             found = read(text(content))
             if "Total" in rows[-1] and "Skipped 1 line below the table" in notes(text(content)):

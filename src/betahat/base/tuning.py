@@ -291,6 +291,10 @@ SUBSET_MARKED_ROWS = 1 << 16  # at a time
 CSV_CHUNK_BYTES = 8 << 20
 CSV_USUAL_CELL_BYTES = 10
 CSV_BATCH_CELLS = 1 << 18
+# Arrow parses a block and then converts it column by column, which is a third quicker if the block
+# stays in cache. Each column of a block has a fixed cost, so wide files get larger blocks.
+CSV_PARSED_BYTES = 1 << 20
+CSV_PARSED_COLUMN_BYTES = 4 << 10
 # Each thread needs about ten times the size of a chunk in memory.
 CSV_THREADS = 4
 WORKBOOK_BLOCK_BYTES = 1 << 22

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
 from betahat.base import tuning
+from betahat.base.arrays import Bools
 from betahat.base.errors import DataError, counted
+from betahat.sources.batch import is_missing
 from betahat.sources.csv.footer import without_footer
 from betahat.sources.csv.layout import FileLayout, count_numbers, find_layout
 from betahat.sources.csv.lines import (
@@ -24,6 +28,7 @@ from betahat.sources.csv.lines import (
 )
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import File, utf8_blocks
+from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
 
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _TITLE_LINES = 3  # from an empty line to the header of a second table
@@ -151,40 +156,61 @@ def split(
     Columns are named by their index. Those in `plain` get that type if Arrow can parse all their
     cells as it, or as `missing`. All others get the type `text`.
     """
-    data = unpadded(chunk.data, layout.separator)
+    data = unpadded(chunk, layout.separator)
     as_text = {str(index): text for index in indices or [0]}
     typed = as_text | {str(index): dtype for index, dtype in (plain or {}).items()}
-    table = _parse(data, layout, typed, missing)
+    parse = partial(_parse, layout=layout, missing=missing, is_plain=chunk.is_plain)
+    table = parse(data, typed)
     if table is None and len(layout.widths) > 1:
         data = with_final_separators(data, layout.separator, layout.widths[-1])
-        table = _parse(data, layout, typed, missing)
+        table = parse(data, typed)
     n_empty = 0
-    # Searching for empty rows is slow, so it is done only if every column has a blank cell.
-    numbers_first = sorted(table.columns if table else (), key=lambda c: c.type != pa.float64())
-    if len(layout.header) > 1 and all(map(_has_blank, numbers_first)):
+    # Searching the text for empty rows is slow, so it is done only if there may be some.
+    if len(layout.header) > 1 and (table is None or _has_blank_row(table)):
         empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
         filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
         if len(filled) <= len(data):
             n_empty = data.count(b"\n") + 1 - filled.count(b"\n")
             data = filled
-            table = _parse(data, layout, typed, missing)
+            table = parse(data, typed)
     if table is None and plain:
-        table = _parse(data, layout, as_text, missing)
+        table = parse(data, as_text)
     return None if table is None else (table, n_empty)
 
 
-def _has_blank(column: pa.ChunkedArray) -> bool:
-    if column.type == _DICTIONARY:
-        return not all(all(map(str.strip, piece.dictionary.to_pylist())) for piece in column.chunks)
-    if column.type != pa.string():
-        return bool(column.null_count)
+def _has_blank_row(table: pa.Table) -> bool:
+    blank = np.ones(table.num_rows, bool)
+    for column in sorted(table.columns, key=lambda column: column.type != pa.float64()):
+        if not blank.any():
+            break
+        blank &= _are_blank(column.chunk(0))
+    return bool(blank.any())
+
+
+def _are_blank(cells: pa.Array) -> Bools:
+    if cells.type == _DICTIONARY:
+        blank = [not text.strip() for text in cells.dictionary.to_pylist()]
+        return np.array(blank)[dictionary_codes(cells.indices)]
+    if cells.type != pa.string():
+        return is_missing(arrow_column(cells))
     from betahat.sources.csv.spellings import matches
 
-    return any(matches(piece, r"^[ \t]*$").any() for piece in column.chunks)
+    return matches(cells, r"^[ \t]*$")
+
+
+def _block_bytes(data: bytes, width: int, is_plain: bool) -> int:
+    """Choose how much Arrow parses at once. It cuts at any line end, and needs one in a block."""
+    size = max(tuning.CSV_PARSED_BYTES, tuning.CSV_PARSED_COLUMN_BYTES * width)
+    has_ends = all(data.find(b"\n", at, at + size) >= 0 for at in range(0, len(data), size))
+    return size if is_plain and has_ends else len(data) + 1
 
 
 def _parse(
-    data: bytes, layout: FileLayout, types: dict[str, pa.DataType], missing: Collection[str]
+    data: bytes,
+    types: dict[str, pa.DataType],
+    layout: FileLayout,
+    missing: Collection[str],
+    is_plain: bool,
 ) -> pa.Table | None:
     width = len(layout.header)
     wanted = types | ({str(width): pa.null()} if layout.trailing_separator else {})
@@ -196,7 +222,7 @@ def _parse(
             csv.ReadOptions(
                 column_names=list(map(str, range(width + layout.trailing_separator))),
                 use_threads=False,
-                block_size=len(data) + 1,
+                block_size=_block_bytes(data, width, is_plain),
             ),
             # In a single column, an empty line is a missing value.
             csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=width > 1),
@@ -210,4 +236,4 @@ def _parse(
         )
     except pa.ArrowInvalid:
         return None
-    return table.select(list(types))
+    return table.select(list(types)).combine_chunks()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +35,7 @@ def without_footer(
     """Cut totals and remarks off the last chunk, or a given number of lines, and report them."""
     data, most = chunk.data.rstrip(b"\r\n"), (lines or 0) + MARGIN_RECORDS
     above = data.rsplit(b"\n", most)[0]
-    start = end_of_records(above, layout.separator)
+    start = end_of_records(above, layout.separator, chunk.is_plain)
     # An empty line is appended as a sentinel. Parsing stops short of it only at a huge cell, which
     # cannot be a remark.
     *tail, end = [Record(0, []), *records(Chunk(data[start:] + b"\n\n", 0), layout.separator)]
@@ -46,7 +47,7 @@ def without_footer(
     cut = [record for record in tail if record.line >= n_lines - lines and any(record.cells)]
     kept = (b"\n" + data).rsplit(b"\n", lines)[0][1:]
     notes = [skipped_note(cut, "below the table")] if cut else []
-    return Chunk(kept + b"\n" if kept else b"", chunk.line), notes
+    return replace(chunk, data=kept + b"\n" if kept else b""), notes
 
 
 def _footer_lines(tail: Sequence[Record], layout: FileLayout, name: str) -> int:

@@ -95,8 +95,9 @@ def find_layout(start: bytes, options: Options, name: str) -> FileLayout:
     """Work out the layout from the first block of text."""
     declared = re.match(rb'"?sep=([ -~\t])"?\r?\n', start)
     above = options.header - 1 if options.header else int(bool(declared))
-    start = start.split(b"\n", above)[-1] if start.count(b"\n") >= above else b""
-    comment_bytes = 0 if options.header else len(_COMMENTS.findall(start, 0, _SAMPLE_BYTES)[0])
+    start = b"".join(start.split(b"\n", above)[above:])
+    leading = None if options.header else _COMMENTS.match(start, 0, _SAMPLE_BYTES)
+    comment_bytes = leading.end() if leading else 0
     # Wide tables need more bytes to show a few rows.
     line_bytes = start.find(b"\n", comment_bytes) - comment_bytes
     size = comment_bytes + max(_SAMPLE_BYTES, 20 * line_bytes)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.base import limits, tuning
+from betahat.base.arrays import Array, Bools
 from betahat.base.errors import DataError, LimitError
 from betahat.sources.files.paths import QUOTED
 
@@ -23,6 +24,7 @@ class Chunk:
     data: bytes
     line: int
     last_line: int | None = None  # of the file, footer included, if this is its last chunk
+    is_plain: bool = False  # known to pass `_has_plain_quotes`, so that each line is a record
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,11 @@ def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) 
         if line < first_line:
             *skipped, data = data.split(b"\n", first_line - line)
             line += len(skipped)
-        end = end_of_records(data, separator)
+        is_plain = _has_plain_quotes(data, separator)
+        end = end_of_records(data, separator, is_plain)
         rest = data[end:]
         if end:
-            yield Chunk(data[:end], line)
+            yield Chunk(data[:end], line, is_plain=is_plain)
             line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord("\n")))
         if (last and rest) or len(rest) > limits.CSV_RECORD_BYTES:
             start = rest[:200].decode(errors="ignore").splitlines()[0][:60]
@@ -75,10 +78,10 @@ def _with_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     yield pending, True
 
 
-def end_of_records(data: bytes, separator: str) -> int:
+def end_of_records(data: bytes, separator: str, is_plain: bool) -> int:
     """Find the last line end that is outside quotes."""
     end = data.rfind(b"\n") + 1
-    if b'"' not in data or _quotes_close_on_their_lines(data, end, separator):
+    if is_plain:
         return end
     mark = re.escape(separator)
     mark += r"\t" if separator == " " else ""
@@ -92,25 +95,37 @@ def end_of_records(data: bytes, separator: str) -> int:
     return whole_records.end() if whole_records else 0
 
 
-def _quotes_close_on_their_lines(data: bytes, end: int, separator: str) -> bool:
-    """Test quickly for ordinary quoting, which needs no scan of the text byte by byte."""
-    text = np.frombuffer(data, np.uint8, end)
-    quotes = np.flatnonzero(text == ord('"'))
-    if (np.searchsorted(quotes, np.flatnonzero(text == ord("\n"))) % 2).any():
-        return False
-    # For a quote at the very start, index -1 gives the last byte, which is a line feed.
-    before = text[quotes[::2] - 1]
-    return bool(((before == ord(separator)) | (before == ord("\n")) | (before == ord('"'))).all())
+def _has_plain_quotes(data: bytes, separator: str) -> bool:
+    """Whether each quoted run starts a cell, or follows a doubled quote, and ends on its line."""
+    if b'"' not in data:
+        return True
+    text = np.frombuffer(data, np.uint8, data.rfind(b"\n") + 1)
+    quotes, ends, returns, separators = (_bits(text == ord(x)) for x in ('"', *"\n\r", separator))
+    # A running exclusive or marks what is inside quotes: within each word, and then across them.
+    inside = quotes.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << shift
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+    marks = quotes | ends | separators
+    after_mark = marks << 1 | np.insert(marks[:-1] >> 63, 0, 1)
+    return not (inside & (ends | returns | quotes & ~after_mark)).any()
 
 
-def unpadded(data: bytes, separator: str) -> bytes:
+def _bits(flags: Bools) -> Array:
+    """Pack flags into 64-bit words, the first in the lowest bit."""
+    packed = np.packbits(flags, bitorder="little")
+    return np.append(packed, np.zeros(8 - len(packed) % 8, np.uint8)).view("<u8")
+
+
+def unpadded(chunk: Chunk, separator: str) -> bytes:
     """Remove the spaces that would hide a quote, or that align space-separated columns."""
+    data = chunk.data
     if separator == " ":
         if b"\t" in data:
             tab_or_quoted = rf"\t|((?<!\S){QUOTED})".encode()
             data = re.sub(tab_or_quoted, lambda found: found[1] or b" ", data)
         padding = r"(?<![^ \n]) +| +(?=\r?\n)"
-    elif b'"' in data and b' "' in data:
+    elif not chunk.is_plain and b' "' in data:
         padding = rf'(?<![^{re.escape(separator)}\n]) +(?=")'
     else:
         return data
@@ -138,7 +153,7 @@ def with_final_separators(data: bytes, separator: str, width: int) -> bytes:
 
 def records(chunk: Chunk, separator: str) -> Iterator[Record]:
     """Split records slowly, to inspect a few. Stops at a cell too long for the csv module."""
-    text = unpadded(chunk.data, separator).decode(errors="ignore")
+    text = unpadded(chunk, separator).decode(errors="ignore")
     stream = io.StringIO(text, newline="")
     line, start = chunk.line, 0
     with suppress(csv.Error):

@@ -290,9 +290,7 @@ class TextSource(Source):
         piece.n_rows = table.num_rows
         examined = {}
         for name, index in own.items() if table.num_rows else ():
-            column = table.column(str(index))
-            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if found := self._examine_column(name, array, piece):
+            if found := self._examine_column(name, table.column(str(index)).chunk(0), piece):
                 examined[name] = found
             else:
                 rest = {n: dtype for n, dtype in plain.items() if n != name}

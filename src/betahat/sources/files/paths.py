@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
@@ -69,8 +69,7 @@ class File:
     def blocks(self, size: int) -> Iterator[bytes]:
         """Yield the decompressed bytes, cut after lines unless they are very long, and then b""."""
         with self.decompressed() as stream:
-            while block := stream.read(size):
-                yield block + stream.readline(_LONG_LINE_BYTES)
+            yield from iter(partial(_read_lines, stream, size), b"")
         yield b""
 
     @contextmanager
@@ -97,6 +96,17 @@ class File:
             if _stamp(os.stat(self.path)) == self.stamp:
                 return
         raise DataError(f"{self.name} changed while it was in use. Run again once it is complete.")
+
+
+def _read_lines(stream: IO[bytes], size: int) -> bytes:
+    """Read `size` bytes and the rest of their last line."""
+    if not isinstance(stream, io.BufferedReader):
+        return stream.read(size) + stream.readline(_LONG_LINE_BYTES)
+    # Where seeking is free, finding the end first saves copying the whole block.
+    stream.seek(size, os.SEEK_CUR)
+    size += len(stream.readline(_LONG_LINE_BYTES))
+    stream.seek(-size, os.SEEK_CUR)
+    return stream.read(size)
 
 
 def find_files(paths: Sequence[Any]) -> list[File]:
