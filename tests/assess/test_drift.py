@@ -72,6 +72,18 @@ def test_the_index_and_the_test_follow_their_definitions():
     assert_allclose(found["p_value"], chi2_contingency(table).pvalue)
 
 
+def test_a_profile_of_a_sample_is_tested_as_the_rows_that_were_sampled(monkeypatch):
+    monkeypatch.setattr(tolerances, "PROFILE_ROWS", 2000)
+    fit, new = bh.logit(FORMULA, loans()), loans(seed=1)
+    found, n_sampled = bh.drift(fit, new), fit._model.profile.n_sampled
+    assert n_sampled < 1000
+    for column, n_seen in [("income", n_sampled), ("region", 3000)]:  # levels are counted in full
+        bins = found.bins(column)
+        table = [bins["training"] * n_seen, bins["new"] * 3000]
+        # A profile rounds the counts that it scales up, which moves its total by a row or two.
+        assert_allclose(row(found, column)["p_value"], chi2_contingency(table).pvalue, rtol=0.01)
+
+
 def test_small_healthy_batches_seldom_raise_an_alarm():
     fit = bh.logit(FORMULA, loans())
     assert sum(bool(bh.drift(fit, loans(40, seed)).drifted) for seed in range(1, 61)) <= 5

@@ -39,6 +39,15 @@ def test_probabilities_of_classes_are_averaged_within_the_nest():
     assert "plot in site" in str(found)
 
 
+def test_a_nest_with_one_contrast_leaves_the_others_adjusted():
+    means = bh.means(fitted("y ~ site + plot"), ROWS, "plot", by="site")
+    plain = means.contrast("pairwise", adjust="none").tidy()
+    sizes = plain.select(pl.len().over("site")).to_series()
+    assert sizes.min() == 1 < sizes.max()
+    sidak = 1 - (1 - plain["p_value"]) ** sizes
+    assert_allclose(means.contrast("pairwise", adjust="sidak").p_value, sidak, atol=1e-12)
+
+
 def test_a_control_is_compared_within_its_own_nest():
     found = bh.means(fitted("y ~ site + plot"), ROWS, "plot", by="site")
     table = found.pairs(control="p3").tidy()

@@ -130,6 +130,14 @@ def test_weak_instruments_get_anderson_and_rubin(errors, instruments):
     assert_allclose(fit.test("2*x = 3", "x = 1.5").tidy()["p_value"], p_value(1.5), rtol=1e-7)
 
 
+@pytest.mark.parametrize("sign", ["+", "-"])
+def test_anderson_and_rubins_statistic_is_the_t_of_one_instruments_reduced_form(sign):
+    data = made(0.11, seed=3)
+    fit, reduced = bh.iv(f"I({sign}y) ~ w | x ~ z1", data), bh.ols(f"I({sign}y) ~ w + z1", data)
+    assert "Anderson-Rubin" in str(fit)
+    assert_allclose(fit["x"]["statistic"], reduced["z1"]["statistic"], rtol=1e-8)
+
+
 def test_a_table_says_when_no_value_suits_the_instruments():
     data = made(0.11, seed=3).with_columns(pl.col("y") + 3 * pl.col("z3"))
     assert "[empty]" in str(bh.table(bh.iv("y ~ w | x ~ z1 + z3", data)))

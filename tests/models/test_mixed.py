@@ -116,9 +116,12 @@ def test_a_variance_of_zero_is_a_result_with_a_note():
     assert_allclose(fit.std_error, bh.ols("yield ~ 1", dyes).std_error)
 
 
-def test_counts_stand_for_repeated_rows(rows):
-    counted = bh.mixed("y ~ x + (x | a)", rows, counts="w")
-    repeated = bh.mixed("y ~ x + (x | a)", rows[np.repeat(np.arange(200), rows["w"])])
+@pytest.mark.parametrize("weights", [None, "precision"])
+def test_counts_stand_for_repeated_rows(rows, weights):
+    rows = rows.with_columns(precision=pl.col("c") + 0.5)
+    copies = rows[np.repeat(np.arange(200), rows["w"])]
+    counted = bh.mixed("y ~ x + (x | a)", rows, counts="w", weights=weights)
+    repeated = bh.mixed("y ~ x + (x | a)", copies, weights=weights)
     assert_allclose(counted.tidy().drop("term"), repeated.tidy().drop("term"), rtol=1e-4)
     assert_allclose(counted.glance(), repeated.glance(), rtol=1e-6)
 

@@ -5,11 +5,13 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit
 from support import quietly
 
 import betahat as bh
 from betahat.base import tolerances
+from betahat.results.overdispersion import pearson_terms
 
 
 def counts(n=600, seed=0, level=2.0, theta=None):
@@ -90,6 +92,17 @@ def test_a_group_has_the_note_of_its_rows_alone(tmp_path):
         assert note_of(fits[g]) == note_of(alone)
         assert bool(note_of(alone)) == g % 2
         assert fits[g].test("x = 0").summary().notes == alone.test("x = 0").summary().notes
+
+
+@pytest.mark.parametrize("mean", [0.02, 0.3, 0.9])
+@pytest.mark.parametrize(("route", "size"), [("poisson", 1), ("logit", 2), ("logit", 9)])
+def test_an_adjusted_square_has_mean_one_and_is_uncorrelated_with_its_residual(route, size, mean):
+    family = ROUTES[route](counts())._model.family
+    law = stats.poisson(mean) if route == "poisson" else stats.binom(size, mean)
+    y, chances, ones = np.arange(40) / size, law.pmf(np.arange(40)), np.ones(40)
+    _, adjusted = pearson_terms(family, y, mean * ones, size * ones, np.inf)
+    assert chances @ adjusted == pytest.approx(1)
+    assert chances @ (adjusted * (y - mean)) == pytest.approx(0, abs=1e-12)
 
 
 def test_rare_counts_in_large_lumps_are_overdispersed_but_one_outlier_is_not():

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog, minimize
-from scipy.stats import norm
+from scipy.stats import norm, t
 from support import in_batches, mixed, quietly, r_answers, standard_table
 
 import betahat as bh
@@ -41,6 +41,8 @@ def test_matches_rq(case, streamed, monkeypatch):
     assert_allclose(fit.pinball, case["pinball"], rtol=1e-10)
     # R takes 1.5e-8 from each gap between its fits, whatever the units.
     assert_allclose(fit.std_error, case["std_error"], rtol=1e-4)
+    margins = t.ppf(0.975, case["df"]) * fit.std_error
+    assert_allclose(fit.tidy()["conf_high"] - fit.coef, margins, rtol=1e-9)
 
 
 def awkward(seed):
@@ -199,10 +201,13 @@ def test_intervals_cover_the_quantiles_of_counts(n):
     assert np.mean(covered, axis=0).min() >= 0.85
 
 
-def test_a_fit_deep_in_ties_has_kernel_errors():
-    y = np.repeat([0.0, 1.0, 2.0], [200, 600, 200])
+@pytest.mark.parametrize("counted", [False, True])
+def test_a_fit_deep_in_ties_has_kernel_errors(counted):
+    table = {"y": [0.0, 1.0, 2.0], "k": [200, 600, 200]}
+    y = np.repeat(table["y"], table["k"])
+    data, counts = (table, "k") if counted else ({"y": y}, None)
     with pytest.warns(bh.BetahatWarning, match="passes through 600 rows"):
-        fit = bh.quantile("y ~ 1", {"y": y})
+        fit = bh.quantile("y ~ 1", data, counts=counts)
     step = (norm.ppf(0.975) ** 2 * 1.5 * norm.pdf(0) ** 2 / 1000) ** (1 / 3)
     density = norm.pdf(y, 1, 0.2 / norm.pdf(0) * 2 * norm.ppf(0.5 + step)).mean()
     assert_allclose(fit.std_error, 0.5 / density / np.sqrt(1000))

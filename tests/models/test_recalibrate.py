@@ -58,6 +58,13 @@ def test_claims_balance_and_stay_in_proportion_to_exposure(slope):
     assert (found.calibration_slope == 1) != slope
 
 
+def test_a_second_recalibration_still_gives_the_line_from_the_original():
+    fit, latest = bh.logit("bad ~ x + g", OLD), rows(2, 0.8)
+    found = fit.recalibrate(NEW).recalibrate(latest)
+    line = bh.logit("bad ~ eta", latest.with_columns(eta=fit.predict(latest, scale="link")))
+    assert_allclose([found.calibration_intercept, found.calibration_slope], line.coef, rtol=1e-6)
+
+
 def test_smearing_is_learned_again():
     found = bh.ols("log(cost) ~ x + g", OLD).recalibrate(NEW)
     expected = np.exp(found.predict(NEW)) * np.exp(found.residuals(NEW)).mean()

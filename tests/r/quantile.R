@@ -10,8 +10,9 @@ record <- function(table, formula, tau, weights = NULL) {
   d <- rows(table)
   d$given <- if (is.null(weights)) 1 else d[[weights]]
   fit <- rq(as.formula(formula), tau, d, weights = given)
+  tests <- suppressWarnings(summary(fit, se = "nid"))
   list(table = table, formula = formula, tau = tau, weights = weights, estimate = I(unname(coef(fit))),
-       std_error = I(unname(coef(suppressWarnings(summary(fit, se = "nid")))[, 2])),
+       std_error = I(unname(coef(tests)[, 2])), df = tests$rdf,
        pinball = weighted.mean(resid(fit) * (tau - (resid(fit) < 0)), d$given))
 }
 fits <- c(

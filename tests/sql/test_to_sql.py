@@ -151,6 +151,7 @@ FITS = {
     "logit": lambda: bh.logit("event ~ x + g", rows(), positive="no").with_threshold(0.3),
     "probit": lambda: bh.glm("won ~ x * g", rows(), "binomial", link="probit"),
     "cloglog": lambda: bh.glm("won ~ x + g", rows(), "binomial", link="cloglog"),
+    "risk ratios": lambda: bh.glm("won ~ g + flag", rows(), "binomial", link="log"),
     "poisson": lambda: bh.poisson("count ~ x + g + offset(log(z))", rows()),
     "gamma": lambda: bh.glm("y ~ z + g", rows(), "gamma", link="inverse"),
     "log response": lambda: bh.ols("log(y + 1) ~ z + h", rows()),
@@ -263,7 +264,7 @@ def test_a_wide_model(dialect, run):
 
 
 def test_an_inexact_remainder_is_refused_by_name(dialect, run):
-    fit = bh.ols("y ~ I(k %% 0.1) + I(k %/% z)", rows())
+    fit = bh.ols("y ~ I(k %% 0.1) + I(k %/% z) + I(x %% -0.3)", rows())
     if dialect != "postgres":
         check(fit, new_rows(), dialect, run)
         return
