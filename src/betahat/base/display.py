@@ -132,6 +132,12 @@ def p_text(p: float) -> str:
     return "<1e-300" if p < 1e-300 else number(p, 3)
 
 
+def described_test(statistic: float, df: int, df_denominator: float, p: float) -> str:
+    """Write an F test, or a chi-squared test if `df_denominator` is infinite."""
+    second = "" if math.isinf(df_denominator) else f" and {df_denominator:,.15g}"
+    return f"{number(statistic)} on {df:,}{second} df, p {p_text(p)}"
+
+
 def _aligned(values: Sequence[float], digits: int, most_decimals: int) -> list[str]:
     """Format a column of numbers with a common number of decimals.
 

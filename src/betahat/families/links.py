@@ -45,7 +45,8 @@ def _logistic(eta: Floats) -> Floats:
     return mean
 
 
-def _normal_density(eta: Floats) -> Floats:
+def normal_density(eta: Floats) -> Floats:
+    """Return the standard normal density."""
     return np.asarray(np.exp(-0.5 * eta**2) / np.sqrt(2 * np.pi))
 
 
@@ -103,8 +104,8 @@ PROBIT = Link(
     "probit",
     apply=special.ndtri,
     inverse=special.ndtr,
-    slope=lambda eta, mean: _normal_density(eta),
-    curvature=lambda eta, mean: -eta * _normal_density(eta),
+    slope=lambda eta, mean: normal_density(eta),
+    curvature=lambda eta, mean: -eta * normal_density(eta),
     complement=lambda eta: special.ndtr(-eta),
     limits=(-37.0, 37.0),
     scale="probit",

@@ -1,6 +1,6 @@
 """What a generalised linear model needs to know of its response before it is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -145,6 +145,15 @@ def are_not_counts(y: Floats, weights: Floats | None) -> Bools:
     # A rate or a share will do, if its weight is the exposure or the number of trials.
     counts = y if weights is None else y * weights
     return np.asarray(fractions & (np.abs(counts - np.rint(counts)) > 1e-3))
+
+
+def with_response(
+    plain: Rows, likelihood: FamilyLikelihood, *, whole_counts: bool = False
+) -> tuple[FamilyLikelihood, ResponseTotals]:
+    """Do as `tally_response`, and tell the likelihood what a solver needs to know of it."""
+    tally = tally_response(plain, likelihood, whole_counts)
+    typical = typical_mean(likelihood.family, tally, plain.design.response.expr.text)
+    return replace(likelihood, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0), tally
 
 
 def typical_mean(family: Family, tally: ResponseTotals, name: str) -> float:

@@ -17,22 +17,22 @@ from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
 from betahat.models.responses import prepare_classes, refuse_measurement
 from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
+from betahat.results.construction import fitted_to
 from betahat.results.fit import Classifier, as_fit, shown
 from betahat.results.linear_fits import LikelihoodFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import (
-    Estimates,
+    at_maximum,
+    class_parts,
     class_weights,
     finished,
     likelihood_closing,
     likelihood_statistics,
 )
 from betahat.results.model import ClassModel, softmax
-from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.results.sandwich_errors import refuse_leverage_kinds
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
-from betahat.vcov.wald import Wald
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -205,25 +205,12 @@ def fit_multinomial(
     constants = np.log(np.delete(totals, first) / totals[first])
     found = maximize(rows, SoftmaxLikelihood(class_to_equation, weight_scale), constants)
     shares = totals / totals.sum() if design.intercept else np.full(len(totals), 1 / len(totals))
-    estimates = Estimates.of(found, len(constants))
-    log_likelihood = np.nan if design.roles.weights else -found.loss
     model = MultinomialModel(
-        name="multinomial",
-        options={**design.roles.options(), "baseline": baseline, **error_options(errors)},
+        **fitted_to(rows, "multinomial", {"baseline": baseline, **error_options(errors)}),
+        **at_maximum(found, len(constants)),
+        parts=class_parts(found, rows, -float(totals @ np.log(shares)), weight_scale),
         event=positive_index(classes),
         class_to_equation=class_to_equation,
-        design=design,
-        census=rows.census,
-        notes=rows.notes,
-        coef=estimates.coef,
-        centred=estimates.centred,
-        basis=found.basis,
-        limit=estimates.limit,
-        parts=Parts(
-            wald=Wald(found.inverse_information(), np.inf),
-            deviance=Deviance(max(2 * found.loss, 0.0), -2 * float(totals @ np.log(shares))),
-            mle=MaximumLikelihood(log_likelihood, found.history, weight_scale),
-        ),
     )
     return finished(model, found, rows, MultinomialModel.separation_note)
 

@@ -9,8 +9,7 @@ from scipy import special
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
-from betahat.base.display import number, p_text
-from betahat.base.errors import warn
+from betahat.base.display import described_test, number
 from betahat.base.options import ErrorOptions, GroupedOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import total
@@ -25,6 +24,7 @@ from betahat.resampling.interfaces import FoldFits, Partition, Refit
 from betahat.resampling.shortcuts.fold_solvers import least_squares_by_fold, leave_one_out_errors
 from betahat.resampling.shortcuts.subset_scores import least_squares_scorer, least_squares_subsets
 from betahat.results.absorbed import with_absorbed_leverages
+from betahat.results.construction import aliasing_alerts, fitted_to, one_equation, residual_alerts
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.influence import family_influence
 from betahat.results.linear_fits import CoefficientFit
@@ -37,7 +37,7 @@ from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
 from betahat.solvers.least_squares import Solution, solve, target
 from betahat.sources import Batch
-from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald, wald_statistic
+from betahat.vcov.wald import EXACT_FIT, Wald, wald_statistic
 
 _FAMILY = Gaussian(IDENTITY)
 
@@ -117,10 +117,13 @@ class LeastSquaresModel(LinearModel):
         if self.effects:
             lines.append(("Within R²", shown["within_r_squared"]))
         if found["df"]:
-            left = self.wald.df_denominator(found["df"])
-            test = f"{shown['statistic']} on {found['df']:,} and {left:,.15g} df"
-            name = "F" if self.wald_f is None else "Wald F"
-            lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
+            test = described_test(
+                found["statistic"],
+                found["df"],
+                self.wald.df_denominator(found["df"]),
+                found["p_value"],
+            )
+            lines.append(("F" if self.wald_f is None else "Wald F", test))
         if self.has_sampling_weights:
             return lines
         return [*lines, ("AIC, BIC", f"{shown['aic']}, {shown['bic']}")]
@@ -178,21 +181,11 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
     df_residual = rows.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
     # Effects that repeat each other are all counted, so residuals may be left with no df.
     rss = solved.rss if df_residual > 0 or effects else 0.0
-    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
-    if df_residual <= 0:
-        alerts += warn(NO_RESIDUAL_DF)
-    elif solved.exact:
-        alerts += warn(EXACT_FIT)
+    alerts = aliasing_alerts(rows, basis) + residual_alerts(df_residual, solved.exact, EXACT_FIT)
     variance = rss / df_residual if df_residual > 0 else np.nan
     model = LeastSquaresModel(
-        name="ols",
-        design=design,
-        census=rows.census,
-        options=design.roles.options() | error_options(errors),
-        notes=(*rows.notes, *alerts),
-        coef=np.where(basis.aliased, np.nan, solved.coef + 0.0),
-        centred=solved.centred[None],
-        basis=basis,
+        **fitted_to(rows, "ols", error_options(errors), alerts),
+        **one_equation(basis, solved.coef, solved.centred),
         parts=Parts(
             family=_FAMILY,
             wald=Wald.scaled(solved.unscaled, df_residual, variance),
@@ -210,16 +203,9 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
 
 
 def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:
-    design = rows.design
+    zeros = np.zeros(rows.design.width)
     model = LinearModel(
-        name="ols",
-        design=design,
-        census=rows.census,
-        options={},
-        notes=(),
-        coef=np.zeros(design.width),
-        centred=np.zeros((1, design.width)),
-        basis=Basis.plain(design.width),
+        **fitted_to(rows, "ols", {}), **one_equation(Basis.plain(len(zeros)), zeros, zeros)
     )
     return FoldFits(model, least_squares_by_fold(rows, folds))
 

@@ -23,22 +23,22 @@ from betahat.families.cumulative import CumulativeLikelihood
 from betahat.families.links import LINKS, LOGIT, Link
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
+from betahat.results.construction import fitted_to
 from betahat.results.linear_fits import LikelihoodClassifier
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import (
-    Estimates,
+    at_maximum,
+    class_parts,
     class_weights,
     finished,
     likelihood_closing,
     likelihood_statistics,
 )
 from betahat.results.model import ClassModel
-from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.results.sandwich_errors import refuse_leverage_kinds
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.solvers.separation import Separation
 from betahat.vcov.coefficients import Coefficients
-from betahat.vcov.wald import Wald
 
 _LINKS = ("logit", "probit", "cloglog")
 
@@ -227,30 +227,13 @@ def fit_ordinal(
         )
         null_loss = maximize(plain, likelihood, constants).loss
     found = maximize(rows, likelihood, constants)
-    estimates = Estimates.of(found)
-    log_likelihood = np.nan if design.roles.weights else -found.loss
+    options = {"link": link, "order": list(design.classes), **error_options(errors)}
     model = OrdinalModel(
-        name="ordinal",
-        options={
-            **design.roles.options(),
-            "link": link,
-            "order": list(design.classes),
-            **error_options(errors),
-        },
+        **fitted_to(rows, "ordinal", options),
+        **at_maximum(found),
+        parts=class_parts(found, rows, null_loss, weight_scale),
         event=positive_index(design.classes),
         gaps=found.parameters[found.basis.rank :],
-        design=design,
-        census=rows.census,
-        notes=rows.notes,
-        coef=estimates.coef,
-        centred=estimates.centred,
-        basis=found.basis,
-        limit=estimates.limit,
-        parts=Parts(
-            wald=Wald(found.inverse_information(), np.inf),
-            deviance=Deviance(max(2 * found.loss, 0.0), 2 * null_loss),
-            mle=MaximumLikelihood(log_likelihood, found.history, weight_scale),
-        ),
     )
     return finished(model, found, rows, OrdinalModel.separation_note)
 

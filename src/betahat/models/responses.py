@@ -95,6 +95,15 @@ def prepared(
     )
 
 
+def refuse_classes(rows: Rows, model: str, others: str) -> None:
+    """Refuse a response of two classes, where a model cannot count them as 0 and 1."""
+    if (response := rows.design.response).levels:
+        raise DataError(
+            f"{model} needs a numeric response, but {response.expr.text!r} has classes. "
+            f"Use {others}."
+        )
+
+
 def refuse_measurement(rows: Rows) -> None:
     """Refuse numbers as classes on two of three signs: fractions, many values, few rows each."""
     response, nobs = rows.design.response.expr, rows.census.nobs

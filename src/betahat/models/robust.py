@@ -8,7 +8,7 @@ import numpy as np
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats
 from betahat.base.display import number
-from betahat.base.errors import DataError, listing, require_choice, warn
+from betahat.base.errors import DataError, listing, require_choice
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import Gram, times, total
@@ -17,6 +17,8 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
+from betahat.models.responses import refuse_classes
+from betahat.results.construction import aliasing_alerts, fitted_to, one_equation, residual_alerts
 from betahat.results.linear_fits import CoefficientFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model
@@ -36,9 +38,13 @@ from betahat.solvers.m_estimation import (
     times_root_weight,
 )
 from betahat.vcov.influence import influence
-from betahat.vcov.wald import NO_RESIDUAL_DF, Wald
+from betahat.vcov.wald import Wald
 
 _PSI = {"huber": huber, "bisquare": bisquare}
+_NO_SCALE = (
+    "At least half the rows are fitted exactly, so the scale and the standard errors are zero, "
+    "and any other rows get no weight."
+)
 _METHODS = {"huber": f"Huber, k = {HUBER}", "bisquare": f"Tukey's bisquare, c = {BISQUARE}"}
 
 
@@ -151,11 +157,7 @@ def robust(
 def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = None) -> RobustModel:
     """Fit a robust regression to rows already prepared."""
     design = rows.design
-    if design.response.levels:
-        raise DataError(
-            f"robust needs a numeric response, but {design.response.expr.text!r} has classes. "
-            "Use logit."
-        )
+    refuse_classes(rows, "robust", "logit")
     if rows.table.remote:  # one job then takes the place of one for each step
         rows = rows.cached()
     given, rows = rows, rows.map_blocks(_weights_as_counts) if design.roles.sampled else rows
@@ -171,24 +173,12 @@ def fit_robust(rows: Rows, psi: str = "huber", errors: ErrorOptions | None = Non
             "zero. Use psi='huber', or merge rare levels."
         )
 
-    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
-    if nobs <= basis.rank:
-        alerts += warn(NO_RESIDUAL_DF)
-    elif not found.scale:
-        alerts += warn(
-            "At least half the rows are fitted exactly, so the scale and the standard errors are "
-            "zero, and any other rows get no weight."
-        )
+    alerts = aliasing_alerts(rows, basis)
+    alerts += residual_alerts(nobs - basis.rank, not found.scale, _NO_SCALE)
     coef = basis.to_design(found.coef, design) + shift
     model = RobustModel(
-        name="robust",
-        design=design,
-        census=rows.census,
-        options={**design.roles.options(), "psi": psi, **error_options(errors)},
-        notes=(*rows.notes, *alerts),
-        coef=np.where(basis.aliased, np.nan, coef),
-        centred=(basis.to_design(found.coef) + shift)[None],
-        basis=basis,
+        **fitted_to(rows, "robust", {"psi": psi, **error_options(errors)}, alerts),
+        **one_equation(basis, coef, basis.to_design(found.coef) + shift),
         parts=Parts(
             wald=Wald.scaled(start.unscaled, nobs - basis.rank, _error_variance(problem, found))
         ),

@@ -18,6 +18,7 @@ from betahat.design.learn.opening import opened_for
 from betahat.models.model_function import model_function
 from betahat.models.registry import ESTIMATOR, Entry, Response, estimator_name, register
 from betahat.models.responses import prepared
+from betahat.results.construction import fitted_to
 from betahat.results.fit import Classifier, Fit, as_fit
 from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 from betahat.results.parts import Part
@@ -129,14 +130,8 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
         estimator.fit(x, label_array(design.classes)[y] if design.n_classes else y, **amounts)
     except (ValueError, TypeError) as error:
         raise DataError(f"{name} refused the formula's columns: {error}") from error
-    model = SklearnModel(
-        name=ESTIMATOR,
-        design=design,
-        census=rows.census,
-        options={"estimator": clone(estimator), **design.roles.options()},
-        notes=rows.notes,
-        estimator=estimator,
-    )
+    options = {"estimator": clone(estimator)}
+    model = SklearnModel(**fitted_to(rows, ESTIMATOR, options), estimator=estimator)
     if not design.n_classes:
         return model
     event = positive_index(design.classes) if len(design.classes) == 2 else 0

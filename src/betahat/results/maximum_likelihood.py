@@ -2,56 +2,58 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat.base.arrays import Floats
-from betahat.base.display import number, p_text
+from betahat.base.display import described_test, number
 from betahat.base.errors import counted, warn
 from betahat.design import Block, Rows
 from betahat.design.imputation_notes import indicator_advice
 from betahat.design.subsets import without_terms
 from betahat.families.loss import SeparatingDirection
 from betahat.linalg.inverse import Inverse
+from betahat.results.construction import aliasing_alerts
 from betahat.results.linear_model import LinearModel
+from betahat.results.parts import Deviance, MaximumLikelihood, Parts
 from betahat.results.sandwich_errors import with_errors
 from betahat.results.summaries import information_criteria
 from betahat.results.wald_tests import wald_shares
 from betahat.solvers.absorb.absorbed_glm import AbsorbedOptimum
-from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.maximum_likelihood import Optimum
 from betahat.solvers.newton import moved
 from betahat.solvers.separation import Separation
+from betahat.vcov.wald import Wald
 
 M = TypeVar("M", bound=LinearModel)
 
 
-class Estimates(NamedTuple):
-    """A maximum in the centred columns, as `LinearModel` holds it."""
+def at_maximum(found: Optimum, n_equations: int = 1) -> dict[str, Any]:
+    """Return the fields of a `LinearModel` at a maximum. `coef` is all NaN until `finished`."""
 
-    coef: Floats  # all NaN, until `finished`
-    centred: Floats
-    limit: SeparatingDirection | None
-    effects: FixedEffects | None
+    def in_centred_columns(parameters: Floats) -> list[Floats]:
+        coef, extra = np.hsplit(parameters.reshape(n_equations, -1), [found.basis.rank])
+        return [found.basis.to_design(coef), extra]
 
-    @classmethod
-    def of(cls, found: Optimum, n_equations: int = 1) -> "Estimates":
-        """Take a maximum out of its working columns."""
+    limit = found.limit
+    if isinstance(found, AbsorbedOptimum):
+        limit = found.design_limit()
+    elif limit:
+        limit = SeparatingDirection(np.hstack(in_centred_columns(limit.direction)), limit.tolerance)
+    centred, extra = in_centred_columns(found.parameters)
+    coef = np.full(centred.size + extra.size, np.nan)
+    return {"coef": coef, "centred": centred, "basis": found.basis, "limit": limit}
 
-        def in_centred_columns(parameters: Floats) -> list[Floats]:
-            coef, extra = np.hsplit(parameters.reshape(n_equations, -1), [found.basis.rank])
-            return [found.basis.to_design(coef), extra]
 
-        limit, effects = found.limit, None
-        if isinstance(found, AbsorbedOptimum):
-            limit, effects = found.design_limit(), found.fixed_effects()
-        elif limit:
-            limit = SeparatingDirection(
-                np.hstack(in_centred_columns(limit.direction)), limit.tolerance
-            )
-        centred, extra = in_centred_columns(found.parameters)
-        return cls(np.full(centred.size + extra.size, np.nan), centred, limit, effects)
+def class_parts(found: Optimum, rows: Rows, null_loss: float, weight_scale: float) -> Parts:
+    """Return the parts of a model whose loss is the log loss of several classes."""
+    log_likelihood = np.nan if rows.design.roles.weights else -found.loss
+    return Parts(
+        wald=Wald(found.inverse_information(), np.inf),
+        deviance=Deviance(max(2 * found.loss, 0.0), 2 * null_loss),
+        mle=MaximumLikelihood(log_likelihood, found.history, weight_scale),
+    )
 
 
 def finished(
@@ -64,7 +66,7 @@ def finished(
         coef += found.separation.limits(model.contrasts)
     mle = replace(model.mle, steps=moved(model.mle.steps, to_coef))
     model = replace(model, coef=coef, parts=replace(model.parts, mle=mle))
-    alerts = warn(*found.basis.aliasing_notes(model.design, rows.census.n_rows), kind="aliased")
+    alerts = aliasing_alerts(rows, found.basis)
     if found.separation:
         advice = indicator_advice(model.design, model.coefficients.separated_terms)
         alerts += warn(separation_note(model, found.separation) + advice, kind="separation")
@@ -117,13 +119,12 @@ def likelihood_closing(model: LinearModel) -> list[tuple[str, str]]:
     left = f"{number(model.deviance)} on {model.df_residual:,} degrees of freedom"
     lines = [("Deviance", f"{left} (null {number(model.null_deviance)})")]
     if found["df"]:
-        by_deviance = _tests_by_null_deviance(model)
-        name, df = "Likelihood ratio" if by_deviance else "Wald chi-squared", ""
-        if np.isfinite(wald.df):
-            name = "F" if by_deviance else "Wald F"
-            df = f" and {wald.df_denominator(found['df']):,.15g}"
-        test = f"{number(found['statistic'])} on {found['df']:,}{df} df"
-        lines.append((name, f"{test}, p {p_text(found['p_value'])}"))
+        names = (
+            ("F", "Wald F") if np.isfinite(wald.df) else ("Likelihood ratio", "Wald chi-squared")
+        )
+        df = found["df"], wald.df_denominator(found["df"])
+        test = described_test(found["statistic"], *df, found["p_value"])
+        lines.append((names[not _tests_by_null_deviance(model)], test))
     if not np.isnan(found["log_likelihood"]):
         lines.append(("AIC, BIC", f"{number(found['aic'])}, {number(found['bic'])}"))
     return lines

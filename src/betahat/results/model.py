@@ -11,7 +11,7 @@ import numpy as np
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import Grid, Summary
-from betahat.base.errors import BetahatError, counted, require_share
+from betahat.base.errors import BetahatError, counted, require_share, warn
 from betahat.base.levels import Label, label_array, label_text, positive_index
 from betahat.base.notes import in_order
 from betahat.base.soundness import require
@@ -53,7 +53,7 @@ class Model:
     notes: tuple[str, ...]
     caveats: tuple[str, ...] = ()  # those of the notes that hold for anything computed from it
     # After log(y) or sqrt(y): what the residuals add to a prediction before the transform is
-    # undone, and for sqrt their variance, which is added after. See `original_scale`.
+    # undone, and for sqrt their variance, which is added after. See `back_transform`.
     smearing: tuple[float, float] | None = None
     saved_profile: Profile | None = None  # stands in for `census.sample`, outside this process
 
@@ -152,6 +152,10 @@ class Model:
     def with_note(self, note: str) -> Self:
         """Return the same model with one more note in its summary."""
         return replace(self, notes=(*self.notes, note))
+
+    def with_warning(self, note: str, kind: str | None = None) -> Self:
+        """Do as `with_note`, and warn of it now."""
+        return self.with_note(*warn(note, kind=kind))
 
     def with_caveat(self, note: str) -> Self:
         """Return the same model with a note that also follows it into whatever it is used for."""

@@ -19,11 +19,10 @@ from betahat.design.profile import Profile
 from betahat.design.subsets import without_terms
 from betahat.design.variables import Variable
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.response import first_constant, tally_response, typical_mean
+from betahat.families.response import first_constant, with_response
 from betahat.formula import Name
 from betahat.results.back_transform import smeared_on
 from betahat.results.linear_model import LinearModel
-from betahat.results.maximum_likelihood import Estimates
 from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 from betahat.results.parts import Part, Parts
 from betahat.solvers.maximum_likelihood import maximize
@@ -136,11 +135,7 @@ def _line(model: LinearModel, rows: Rows, with_slope: bool) -> tuple[float, floa
     else:
         offsets = (*plain.design.offsets, Name(_SCORE))
         scored = plain = replace(plain, design=replace(plain.design, offsets=offsets))
-    family = model.family
-    likelihood = FamilyLikelihood(family, model.success)
-    tally = tally_response(plain, likelihood, False)
-    mean = typical_mean(family, tally, plain.design.response.expr.text)
-    likelihood = replace(likelihood, typical_mean=mean, meets_boundary=tally.n_on_boundary > 0)
+    likelihood, tally = with_response(plain, FamilyLikelihood(model.family, model.success))
     found = maximize(scored, likelihood, first_constant(plain, likelihood, tally))
     if found.separation or found.basis.rank < scored.design.width:
         why = (
@@ -149,7 +144,7 @@ def _line(model: LinearModel, rows: Rows, with_slope: bool) -> tuple[float, floa
             else "is the same in all these rows"
         )
         raise DataError(f"The score {why}, so it has no slope. Use more rows, or slope=False.")
-    shift, *slopes = scored.design.uncentre(Estimates.of(found).centred[0]).tolist()
+    shift, *slopes = scored.design.uncentre(found.basis.to_design(found.parameters)).tolist()
     if slopes and slopes[0] <= 0:
         raise DataError(
             f"The slope on these rows is {number(slopes[0])}, so the fit ranks them backwards or "

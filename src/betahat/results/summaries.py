@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.base.arrays import Ints
-from betahat.base.display import Grid
+from betahat.base.display import Grid, number
 from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
@@ -43,6 +43,21 @@ def family_facts(family: Family, ratio: str | None) -> list[tuple[str, str]]:
     article = "an" if (ratio or " ")[0] in "aeiou" else "a"
     meaning = f"; exp(estimate) is {article} {ratio}" if ratio else ""
     return [("Family", name), ("Link", family.link.name + meaning)]
+
+
+def spread_statistics(family: Family, dispersion: float, is_linear: bool) -> dict[str, float]:
+    """Return any column of `glance` for how responses vary about their means."""
+    if is_linear:
+        return {"sigma": float(np.sqrt(dispersion))}
+    if family.estimates_dispersion:
+        return {"dispersion": dispersion}
+    return {"theta": family.parameter} if family.estimates_parameter else {}
+
+
+def theta_facts(family: Family, remark: str = "") -> list[tuple[str, str]]:
+    """Give the negative binomial's θ, and say what it is."""
+    text = f"{number(family.parameter)}{remark} (the variance is mean + mean²/theta)"
+    return [("Theta", text)] if family.estimates_parameter else []
 
 
 def coefficient_grids(columns: Mapping[str, Any], covariance: Covariance) -> list[Grid]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Floats, Ints
-from betahat.base.display import Displayed, Grid, Summary, frame, number, p_text
+from betahat.base.display import Displayed, Grid, Summary, described_test, frame, number, p_text
 from betahat.base.errors import BetahatError, counted, listing, require_flag
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
@@ -65,26 +65,20 @@ class WaldTest(Displayed):
 
     def summary(self) -> Summary:
         columns = {"left - right": self.estimate, "std_error": self.std_error}
-        name, df = "Chi-squared", f"{self.df:,}"
-        if np.isfinite(self.df_residual):
-            name, df = "F", f"{df} and {self.df_residual:,.15g}"
+        name = "F" if np.isfinite(self.df_residual) else "Chi-squared"
         notes = list(self._model.caveats)
         if implied := len(self.hypotheses) - self.df:
             notes.append(f"Left out {counted(implied, 'equation')} that the others imply.")
-        facts, test = [("Std. errors", self.errors)], f"{number(self.statistic)} on {df} df, p"
+        facts = [("Std. errors", self.errors)]
+        test = described_test(self.statistic, self.df, self.df_residual, self.p_value)
         if self._wild:
             own = self._wild.columns(0.95)
             columns |= {"2.5%": own["conf_low"], "97.5%": own["conf_high"]}
             facts.append(("Bootstrap", self._wild.description))
             notes += self._wild.notes
-            test = f"{number(self.statistic)}, bootstrap p"
-        return Summary(
-            "Wald test",
-            facts,
-            [Grid({"hypothesis": self.hypotheses, **columns})],
-            [(name, f"{test} {p_text(self.p_value)}")],
-            notes,
-        )
+            test = f"{number(self.statistic)}, bootstrap p {p_text(self.p_value)}"
+        grid = Grid({"hypothesis": self.hypotheses, **columns})
+        return Summary("Wald test", facts, [grid], [(name, test)], notes)
 
 
 def wald_test(

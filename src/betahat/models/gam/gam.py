@@ -12,7 +12,11 @@ from betahat.base.options import UnsampledOptions
 from betahat.design import Block, Roles, Rows
 from betahat.design.block import total
 from betahat.design.subsets import without_random, without_terms
-from betahat.families.response import event_of, tally_response, typical_mean, without_separating
+from betahat.families.response import (
+    event_of,
+    with_response,
+    without_separating,
+)
 from betahat.models.gam.records import GamClassModel, GamModel
 from betahat.models.gam.smoothing import Shrinkage, describe_smooths, df_for_choosing_penalties
 from betahat.models.glm.glm import family_of, family_options, make_family, prepared, response_for
@@ -118,10 +122,7 @@ def fit_gam(
 def _with_likelihood(model: GamModel, rows: Rows, found: Estimate) -> GamModel:
     """Add the deviances and the log likelihood."""
     rows = replace(rows, design=without_random(rows.design))
-    likelihood = model.family_likelihood
-    tally = tally_response(without_terms(rows), likelihood, whole_counts=False)
-    typical = typical_mean(model.family, tally, rows.design.response.expr.text)
-    likelihood = replace(likelihood, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0)
+    likelihood, tally = with_response(without_terms(rows), model.family_likelihood)
     null_loss, log_likelihood = null_loss_and_log_likelihood(
         rows, likelihood, likelihood, tally, found.deviance, firth=False
     )

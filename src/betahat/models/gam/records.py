@@ -13,7 +13,12 @@ from betahat.results.influence import family_influence, with_random_leverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
 from betahat.results.parts import Part
-from betahat.results.summaries import family_facts, information_criteria
+from betahat.results.summaries import (
+    family_facts,
+    information_criteria,
+    spread_statistics,
+    theta_facts,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,11 +84,8 @@ class GamModel(LinearModel):
         if self.is_normal_linear:
             df_null = self.nobs - self.design.intercept
             found["adj_r_squared"] = float(1 - left * df_null / self.df_residual)
-            found["sigma"] = float(np.sqrt(self.dispersion))
-        elif family.estimates_dispersion:
-            found["dispersion"] = self.dispersion
-        elif family.estimates_parameter:
-            found["theta"] = family.parameter
+
+        found |= spread_statistics(family, self.dispersion, self.is_normal_linear)
         size = self.aic_df + (family.estimates_dispersion or family.estimates_parameter)
         return found | {
             **information_criteria(self.log_likelihood, size, self.nobs),
@@ -120,9 +122,7 @@ class GamModel(LinearModel):
             lines = [("Deviance", f"{number(self.deviance)} {df} ({explained} explained)")]
         if "dispersion" in found:
             lines.append(("Dispersion", f"{number(self.dispersion)} (Fletcher)"))
-        if "theta" in found:
-            theta = number(found["theta"])
-            lines.append(("Theta", f"{theta} (the variance is mean + mean²/theta)"))
+        lines += theta_facts(self.family)
         if not np.isnan(self.log_likelihood):
             lines.append(("AIC, BIC", f"{number(found['aic'])}, {number(found['bic'])}"))
         return lines

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, warn
+from betahat.base.errors import BetahatError
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times, total
 from betahat.design.subsets import without_terms
@@ -24,8 +24,7 @@ from betahat.families.response import (
     at_ends,
     event_of,
     first_constant,
-    tally_response,
-    typical_mean,
+    with_response,
 )
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models.glm.conditional_logit import (
@@ -34,12 +33,13 @@ from betahat.models.glm.conditional_logit import (
     maximize_conditional,
 )
 from betahat.models.glm.records import BinomialModel, GlmModel
-from betahat.results.maximum_likelihood import Estimates, finished
+from betahat.results.construction import fitted_to
+from betahat.results.maximum_likelihood import at_maximum, finished
 from betahat.results.model import as_classifier
 from betahat.results.null_and_saturated import null_loss_and_log_likelihood
 from betahat.results.overdispersion import with_overdispersion_note
 from betahat.results.parts import Deviance, MaximumLikelihood, Parts
-from betahat.solvers.absorb.absorbed_glm import maximize_absorbed
+from betahat.solvers.absorb.absorbed_glm import AbsorbedOptimum, maximize_absorbed
 from betahat.solvers.absorb.fixed_effects import pruned
 from betahat.solvers.firth import maximize_firth
 from betahat.solvers.maximum_likelihood import Optimum, best_of, maximize, resume
@@ -75,18 +75,13 @@ def fit_generalized(
         rows = pruned(rows, partial(at_ends, likelihood))
     if rows.design.conditional:
         rows = rows.cached(always=True)
-    design, plain = rows.design, without_terms(rows)
-    tally = tally_response(plain, likelihood, whole_counts)
+    design = rows.design
+    likelihood, tally = with_response(without_terms(rows), likelihood, whole_counts=whole_counts)
     is_binary = family.counts_events and not tally.n_not_binary
     sampling = (event is not None or is_binary) and design.roles.weights is not None
     sampling |= design.roles.sampled
     scale = rows.census.nobs / tally.weight if sampling else 1.0
-    likelihood = replace(
-        likelihood,
-        weight_scale=scale,
-        typical_mean=typical_mean(family, tally, design.response.expr.text),
-        meets_boundary=tally.n_on_boundary > 0,
-    )
+    likelihood = replace(likelihood, weight_scale=scale)
     # The solver's tolerances take the loss to be a log likelihood, so its units are divided out.
     unit = _rough_dispersion(family, tally, likelihood.typical_mean, rows.census.nobs) * scale
     unit = unit if family.estimates_dispersion else 1.0
@@ -103,23 +98,16 @@ def fit_generalized(
         )
     if theta_std_error is not None and design.roles.is_survey:
         theta_std_error = np.nan  # the likelihood's curvature knows nothing of the design
-    estimates, steps = Estimates.of(found), tuple(step.times(unit) for step in found.history)
+    steps = tuple(step.times(unit) for step in found.history)
     model = GlmModel(
-        name=name,
-        design=design,
-        census=rows.census,
-        options=design.roles.options() | options,
-        notes=rows.notes,
-        coef=estimates.coef,
-        centred=estimates.centred,
-        basis=found.basis,
-        limit=estimates.limit,
+        **fitted_to(rows, name, options),
+        **at_maximum(found),
         parts=Parts(
             family=family,
             wald=Wald(found.inverse_information().times(1 / unit), np.inf),
             deviance=Deviance(deviance, 2 * unit * null_loss),
             mle=MaximumLikelihood(log_likelihood, steps, scale, firth),
-            effects=estimates.effects,
+            effects=found.fixed_effects() if isinstance(found, AbsorbedOptimum) else None,
         ),
         theta_std_error=theta_std_error,
         is_binary=is_binary,
@@ -129,16 +117,13 @@ def fit_generalized(
     if family.estimates_dispersion:
         model = _with_dispersion(model, rows)
         if model.dispersion < tolerances.EXACT_FIT_DISPERSION * unit / scale:
-            warn(EXACT_FIT)
-            model = model.with_note(EXACT_FIT)
+            model = model.with_warning(EXACT_FIT)
     elif design.absorbed and not design.conditional:
         model = _with_fixests_correction(model)
     if theta_std_error is not None and np.isinf(family.parameter):
-        note = (
+        model = model.with_warning(
             "The counts vary no more than Poisson's, so theta is infinite and the fit is Poisson."
         )
-        warn(note)
-        model = model.with_note(note)
     if not family.is_convex:
         model = _with_plateau_note(model, rows)
     if design.conditional:
@@ -162,13 +147,12 @@ def _with_plateau_note(model: GlmModel, rows: Rows) -> GlmModel:
     mean, y = np.max(largest, axis=0)
     if not mean > _ABSURD * y:
         return model
-    [note] = warn(
+    return model.with_warning(
         f"Fitted means reach {mean:.3g}, though no response is over {y:.3g}, as the "
         f"{model.family.name} family hardly penalises too large a mean. Do not rely on this fit: "
         "take logs of skewed predictors, or use family='gamma'.",
         kind="plateau",
     )
-    return model.with_note(note)
 
 
 def _with_fixests_correction(model: GlmModel) -> GlmModel:
@@ -223,8 +207,7 @@ def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
     if df > 0:
         dispersion = rows.reduce(partial(_pearson_squares, model)) / df
     else:
-        warn(NO_RESIDUAL_DF)
-        model = model.with_note(NO_RESIDUAL_DF)
+        model = model.with_warning(NO_RESIDUAL_DF)
     wald = Wald.scaled(model.wald.inverse, df, dispersion)
     return replace(model.with_wald(wald), pearson_dispersion=dispersion)
 

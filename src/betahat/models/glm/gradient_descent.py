@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.base import limits, tolerances
-from betahat.base.errors import counted, warn
+from betahat.base.errors import counted
 from betahat.design import Block, Rows
 from betahat.design.block import times, total
 from betahat.families.loss import Objective
@@ -40,8 +40,7 @@ def with_plain_descent(model: BinomialModel, rows: Rows, step_size: float) -> Bi
         f"estimates are not the last in history, but the maximum found by Newton's method. "
         f"step_size={step_size:g} {cause}: change it, or scale() the predictors."
     )
-    warn(note, kind="unconverged_descent")
-    return _with_steps(model, steps).with_note(note)
+    return _with_steps(model, steps).with_warning(note, kind="unconverged_descent")
 
 
 def _with_steps(model: BinomialModel, steps: list[Step]) -> BinomialModel:

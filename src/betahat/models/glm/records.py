@@ -13,7 +13,7 @@ from betahat.results.influence import family_influence
 from betahat.results.linear_model import LinearModel
 from betahat.results.maximum_likelihood import likelihood_closing, likelihood_statistics
 from betahat.results.model import ClassModel
-from betahat.results.summaries import family_facts
+from betahat.results.summaries import family_facts, theta_facts
 from betahat.solvers.separation import Separation
 
 
@@ -85,10 +85,8 @@ class GlmModel(LinearModel):
         if self.family.estimates_dispersion:
             lines.insert(1, ("Dispersion", f"{number(self.dispersion)} (Pearson)"))
         if self.theta_std_error is not None:
-            theta = number(self.family.parameter)
-            if not self.design.roles.is_survey:
-                theta += f", std. error {number(self.theta_std_error)}"
-            lines.insert(1, ("Theta", f"{theta} (the variance is mean + mean²/theta)"))
+            error = f", std. error {number(self.theta_std_error)}"
+            lines[1:1] = theta_facts(self.family, "" if self.design.roles.is_survey else error)
         return lines
 
 

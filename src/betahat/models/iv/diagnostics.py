@@ -10,6 +10,7 @@ from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import collecting_warnings
 from betahat.linalg.inverse import Inverse
+from betahat.results.construction import one_equation
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import with_errors
@@ -146,16 +147,14 @@ class Diagnostics:
         """Give a regression the fit's kind of errors."""
         model, axes, columns = self.model, self.solved.axes, regression.columns
         df = self._df_residual(regression)
-        variance = regression.rss / df if df > 0 else np.nan
+        variance, zeros = regression.rss / df if df > 0 else np.nan, np.zeros(columns.width)
         auxiliary = _Auxiliary(
             name=model.name,
             design=axes.rows.design,
             census=model.census,
             options=model.options,
             notes=(),
-            coef=np.where(columns.aliased, np.nan, 0.0),
-            centred=np.zeros((1, columns.width)),
-            basis=columns,
+            **one_equation(columns, zeros, zeros),
             parts=Parts(
                 wald=Wald.scaled(Inverse(regression.inverse), df, variance), effects=model.effects
             ),

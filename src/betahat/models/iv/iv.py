@@ -15,11 +15,12 @@ from betahat.models.iv.diagnostics import Diagnostics
 from betahat.models.iv.records import InstrumentalFit, InstrumentalModel
 from betahat.models.model_function import model_function
 from betahat.models.registry import Entry, register
+from betahat.results.construction import aliasing_alerts, fitted_to, one_equation, residual_alerts
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import refuse_leverage_kinds, with_errors
 from betahat.solvers.absorb.fixed_effects import pruned
 from betahat.solvers.two_stage import TwoStage, residual_scores, two_stage
-from betahat.vcov.wald import EXACT_FIT, NO_RESIDUAL_DF, Wald
+from betahat.vcov.wald import EXACT_FIT, Wald
 
 _WEAK_F = 10  # Staiger and Stock's rule
 _NO_INSTRUMENTS = (
@@ -72,22 +73,12 @@ def fit_iv(rows: Rows, errors: ErrorOptions | None = None) -> InstrumentalModel:
     design, solved = rows.design, two_stage(rows)
     basis, effects, second = solved.basis, solved.effects, solved.second
     df_residual = rows.census.nobs - basis.rank - (effects.n_parameters if effects else 0)
-    alerts = warn(*basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
-    alerts += _instrument_alerts(solved)
-    if df_residual <= 0:
-        alerts += warn(NO_RESIDUAL_DF)
-    elif solved.is_exact:
-        alerts += warn(EXACT_FIT)
+    alerts = aliasing_alerts(rows, basis) + _instrument_alerts(solved)
+    alerts += residual_alerts(df_residual, solved.is_exact, EXACT_FIT)
     variance = second.rss / df_residual if df_residual > 0 else np.nan
     model = InstrumentalModel(
-        name="iv",
-        design=design,
-        census=rows.census,
-        options=design.roles.options() | error_options(errors),
-        notes=(*rows.notes, *alerts),
-        coef=np.where(basis.aliased, np.nan, design.uncentre(solved.centred) + 0.0),
-        centred=solved.centred[None],
-        basis=basis,
+        **fitted_to(rows, "iv", error_options(errors), alerts),
+        **one_equation(basis, design.uncentre(solved.centred), solved.centred),
         parts=Parts(
             wald=Wald.scaled(Inverse(second.inverse), df_residual, variance), effects=effects
         ),

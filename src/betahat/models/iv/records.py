@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.base.display import Grid, Summary, frame, number, p_text
+from betahat.base.display import Grid, Summary, described_test, frame, number
 from betahat.base.errors import listing
 from betahat.base.soundness import require
 from betahat.design import Block
@@ -123,10 +123,8 @@ class InstrumentalModel(LinearModel):
 def _described(name: str, test: Test) -> str:
     if np.isnan(test.statistic):
         return "no test: too few rows or clusters"
-    kind, df = "chi-squared", f"{test.df:,}"
-    if np.isfinite(test.df_denominator):
-        kind, df = "F", f"{df} and {test.df_denominator:,.15g}"
-    return f"{name} {kind} {number(test.statistic)} on {df} df, p {p_text(test.p_value)}"
+    kind = "F" if np.isfinite(test.df_denominator) else "chi-squared"
+    return f"{name} {kind} {described_test(*test)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

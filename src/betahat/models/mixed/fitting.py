@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.base.errors import listing, warn
+from betahat.base.errors import listing
 from betahat.design import Rows
 from betahat.families.family import Family
 from betahat.families.response import event_of
 from betahat.linalg.inverse import Inverse
 from betahat.models.mixed.refusals import require_identified
+from betahat.results.construction import aliasing_alerts, fitted_to, one_equation
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import MarginalLikelihood, Parts
 from betahat.results.random_effects import RandomEffects, TermEffects
@@ -34,24 +35,14 @@ def fit_reml(
     restricted: bool = True,
 ) -> tuple[M, Estimate]:
     """Fit prepared rows. A model of classes is still to be given to `as_classifier`."""
-    design, event = rows.design, event_of(rows, options.get("positive"))
+    event = event_of(rows, options.get("positive"))
     require_identified(rows, family)
     found = estimate(rows, family, restricted=restricted, event=event)
-    alerts = warn(*found.basis.aliasing_notes(design, rows.census.n_rows), kind="aliased")
+    notes = aliasing_alerts(rows, found.basis)
+    notes += _boundary_notes(rows, found) + _few_levels_notes(rows, found)
     model = record(
-        name=name,
-        design=design,
-        census=rows.census,
-        options=design.roles.options() | options,
-        notes=(
-            *rows.notes,
-            *alerts,
-            *_boundary_notes(rows, found),
-            *_few_levels_notes(rows, found),
-        ),
-        coef=np.where(found.basis.aliased, np.nan, found.coef + 0.0),
-        centred=found.centred[None],
-        basis=found.basis,
+        **fitted_to(rows, name, options, notes),
+        **one_equation(found.basis, found.coef, found.centred),
         parts=Parts(
             family=found.family or family,
             wald=_wald(rows, found),

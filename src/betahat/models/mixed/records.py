@@ -11,7 +11,12 @@ from betahat.families.families import Binomial
 from betahat.results.influence import with_random_leverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import ClassModel
-from betahat.results.summaries import family_facts, information_criteria
+from betahat.results.summaries import (
+    family_facts,
+    information_criteria,
+    spread_statistics,
+    theta_facts,
+)
 
 # Of the noise in a latent score that gives a success when it passes a threshold, by link.
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -45,13 +50,8 @@ class MixedModel(LinearModel):
         return first | {"df": np.full(len(self.coef), self.wald.df)} | columns
 
     def statistics(self) -> dict[str, Any]:
-        found, family = super().statistics(), self.family
-        if self.is_normal_linear:
-            found["sigma"] = float(np.sqrt(self.dispersion))
-        elif family.estimates_dispersion:
-            found["dispersion"] = self.dispersion
-        elif family.estimates_parameter:
-            found["theta"] = family.parameter
+        found = super().statistics()
+        found |= spread_statistics(self.family, self.dispersion, self.is_normal_linear)
         if not self.has("random"):  # it is the `population` of a fit
             return found
         found["icc"] = self.intraclass_correlation
@@ -65,10 +65,7 @@ class MixedModel(LinearModel):
         return [*super().facts(), *family_facts(self.family, self.ratio), method]
 
     def closing(self) -> list[tuple[str, str]]:
-        found, lines = self.statistics(), []
-        if "theta" in found:
-            theta = number(found["theta"])
-            lines.append(("Theta", f"{theta} (the variance is mean + mean²/theta)"))
+        found, lines = self.statistics(), theta_facts(self.family)
         if not self.has("random"):
             return lines
         if not np.isnan(found["icc"]):

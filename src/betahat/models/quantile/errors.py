@@ -17,6 +17,7 @@ from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import counted, listing, warn
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times, weighted_sum
+from betahat.families.links import normal_density
 from betahat.families.loss import Scores
 from betahat.linalg.inverse import Inverse
 from betahat.models.quantile.records import QuantileModel
@@ -61,7 +62,7 @@ class Sums(NamedTuple):
 def bandwidth(tau: float, nobs: float) -> float:
     """Return how far the neighbouring quantiles are from `tau`."""
     z = special.ndtri(tau)
-    shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
+    shape = 1.5 * normal_density(z) ** 2 / (2 * z**2 + 1)
     width = float(np.cbrt(special.ndtri(0.975) ** 2 * shape / nobs))
     while width >= min(tau, 1 - tau) > 0:
         width /= 2
@@ -113,18 +114,14 @@ def _kernel_products(model: QuantileModel, working: Rows) -> Floats:
     in another sample, so errors that spread out the ties are cautious.
     """
     tau, coef, step = model.tau, model.working, bandwidth(model.tau, model.nobs)
-    sigma = model.pinball / _normal_density(special.ndtri(tau))  # of normal errors with that loss
+    sigma = model.pinball / normal_density(special.ndtri(tau))  # of normal errors with that loss
     width = sigma * (special.ndtri(tau + step) - special.ndtri(tau - step))
 
     def summarize(block: Block) -> Gram:
-        densities = _normal_density((target(block) - block.dot(coef)) / width) / width
+        densities = normal_density((target(block) - block.dot(coef)) / width) / width
         return block.gram(times(densities, block.total_weight))
 
     return working.reduce(summarize).matrix()
-
-
-def _normal_density(z: Floats) -> Floats:
-    return np.asarray(np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
 
 
 def _shown_densities(

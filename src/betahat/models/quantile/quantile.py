@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, DataError, require_share, warn
+from betahat.base.errors import BetahatError, require_share
 from betahat.base.options import ErrorOptions, RegressionOptions, error_options
 from betahat.design import Block, Roles, Rows, prepare
 from betahat.design.block import Gram, times, total
@@ -22,6 +22,8 @@ from betahat.models.quantile.records import (
     warn_of_crossing,
 )
 from betahat.models.registry import Entry, register
+from betahat.models.responses import refuse_classes
+from betahat.results.construction import aliasing_alerts, fitted_to, one_equation
 from betahat.results.fit import Fit, as_fit
 from betahat.results.sandwich_errors import refuse_leverage_kinds
 from betahat.solvers.least_squares import Solution, solve, target
@@ -77,25 +79,20 @@ def fit_quantile(
     rows: Rows, tau: float | Sequence[float] = 0.5, errors: ErrorOptions | None = None
 ) -> QuantileModel | SeveralQuantiles:
     """Fit a quantile regression to rows already prepared."""
-    design, taus = rows.design, _checked(tau)
-    if design.response.levels:
-        raise DataError(
-            f"quantile needs a numeric response, but {design.response.expr.text!r} has classes. "
-            "Use ordinal or logit."
-        )
+    taus = _checked(tau)
+    refuse_classes(rows, "quantile", "ordinal or logit")
     if rows.table.remote:  # one job then takes the place of one for each step
         rows = rows.cached()
     with rows.limit_blas_threads():
         start = solve(rows)
-        aliased = start.span.basis.aliasing_notes(design, rows.census.n_rows)
-        rows = replace(rows, notes=(*rows.notes, *warn(*aliased, kind="aliased")))
+        rows = replace(rows, notes=(*rows.notes, *aliasing_alerts(rows, start.span.basis)))
         members, n_crossed = _fit_each(rows, start, taus, errors)
     if not _is_sequence(tau):
         return members[0]
     notes = dict.fromkeys(note for member in members for note in member.notes)
     return SeveralQuantiles(
         name="quantile",
-        design=design,
+        design=rows.design,
         census=rows.census,
         options={**members[0].options, "tau": taus},
         notes=(*notes, *warn_of_crossing(n_crossed)),
@@ -158,15 +155,12 @@ def _fit_each(
     each, squares, n_crossed = reduce(closing)
     models = []
     for tau, coef, (_, has_others), sums in zip(taus, coefs, chosen[1::3], each, strict=True):
+        options, notes = {"tau": tau, **error_options(errors)}, [_not_unique(tau)] * has_others
         model = QuantileModel(
-            name="quantile",
-            design=design,
-            census=census,
-            options={**design.roles.options(), "tau": tau, **error_options(errors)},
-            notes=(*rows.notes, *[_not_unique(tau)] * has_others),
-            coef=np.where(basis.aliased, np.nan, basis.to_design(coef, design) + shift),
-            centred=(basis.to_design(coef) + shift)[None],
-            basis=basis,
+            **fitted_to(rows, "quantile", options, notes),
+            **one_equation(
+                basis, basis.to_design(coef, design) + shift, basis.to_design(coef) + shift
+            ),
             pinball=float(sums.loss / start.span.total_weight),
             is_unique=not has_others,
             rounding=float(rounding),

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base import tolerances
 from betahat.base.arrays import Array, Bools, Floats
-from betahat.base.display import Grid, number
+from betahat.base.display import Grid, frame, number
 from betahat.base.errors import BetahatError, counted, listing, quoted, warn
 from betahat.base.soundness import require
 from betahat.design import Block, Scorer, Unseen
@@ -167,9 +167,7 @@ class QuantileFits(Fit):
 
     def glance(self) -> Any:
         """Return a Polars frame with a row of statistics for each quantile."""
-        import polars as pl
-
-        return pl.concat(self[tau].glance() for tau in self)
+        return frame(self._model.other_tables()["quantiles"])
 
     def predict(
         self, data: object, *, scale: PredictionScale = "response", unseen: Unseen = None
