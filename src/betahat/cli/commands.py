@@ -492,8 +492,8 @@ def _candidates(
     formula: str, models: list[str], family: FamilyFlags
 ) -> dict[str, Any] | list[Any] | None:
     """Read `--models`, giving each model the family flags that it takes and does not set."""
-    from betahat.formula import parse
     from betahat.models.registry import option_names
+    from betahat.models.specs import named_model
 
     entries, options = [entry for text in models for entry in model_list(text)], family.options()
     if not options:
@@ -501,8 +501,7 @@ def _candidates(
     named, unused = dict[str, Any](), set(options)
     for entry in entries or [bh.spec()]:
         own = bh.spec() if isinstance(entry, str) else entry
-        called_for = parse(entry if isinstance(entry, str) else formula).model
-        model = family.resolve(own.model, called_for)
+        model = named_model(entry if isinstance(entry, str) else formula, own.model, options)
         taken = options.keys() & ([] if model == "auto" else option_names(model))
         unused -= taken
         shared = {k: x for k, x in options.items() if k in taken}

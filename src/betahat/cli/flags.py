@@ -85,16 +85,18 @@ class FamilyFlags:
             "NAME",
             "glm, ridge, lasso, elastic_net: gaussian, binomial, quasibinomial, poisson, "
             "quasipoisson, negative_binomial, gamma, inverse_gaussian or tweedie; under a "
-            "penalty, multinomial too. Alone, it implies glm.",
+            "penalty, multinomial too. mixed and gam take some. Alone, it implies glm.",
         ),
     ] = None
     link: Annotated[
         str | None,
         _flag(
-            "NAME", "glm, poisson, ordinal: identity, log, inverse, sqrt, logit, probit or cloglog."
+            "NAME",
+            "glm, poisson, ordinal, mixed, gam: identity, log, inverse, sqrt, logit, probit or "
+            "cloglog.",
         ),
     ] = None
-    power: Annotated[float | None, _flag("P", "glm: the tweedie family's power.")] = None
+    power: Annotated[float | None, _flag("P", "glm, gam: the tweedie family's power.")] = None
     order: Annotated[
         str | None, _flag("A,B,C", "ordinal: the classes, lowest first. Implies ordinal.")
     ] = None
@@ -121,12 +123,6 @@ class FamilyFlags:
             several = "or several to choose from, as '1,0.1,0.01'"
             options["penalty"] = read_numbers("--penalty", self.penalty, several)
         return options
-
-    def resolve(self, model: str, called_for: str | None) -> str:
-        """Return `model`; or for auto, the one `called_for` by a formula or else by the flags."""
-        from betahat.models.specs import implied_model
-
-        return (called_for or implied_model(given(self))) if model == "auto" else model
 
 
 @dataclass(frozen=True)

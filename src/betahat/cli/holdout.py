@@ -8,9 +8,8 @@ import numpy as np
 from betahat.assess.split import split
 from betahat.base.errors import BetahatError
 from betahat.design.unseen import Unseen, stands_in
-from betahat.formula import parse
 from betahat.models.registry import option_names
-from betahat.models.specs import implied_model
+from betahat.models.specs import named_model
 from betahat.results.fit import Fit
 from betahat.sources import Source
 
@@ -45,7 +44,6 @@ def require_one_fit(options: Mapping[str, Any]) -> None:
 def without_split_options(formula: str, model: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Drop the options that only `--test` has a use for. A model that tunes itself keeps them."""
     others = {name: x for name, x in options.items() if name not in _SPLIT_OPTIONS}
-    if model == "auto":
-        model = parse(formula).model or implied_model(others)
+    model = named_model(formula, model, others)
     taken = () if model == "auto" else option_names(model)
     return others | {name: x for name, x in options.items() if name in taken}

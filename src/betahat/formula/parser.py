@@ -84,11 +84,6 @@ class Formula:
         return tuple(dict.fromkeys(name for columns in groupings for name in columns))
 
     @property
-    def has_smooths(self) -> bool:
-        """Whether a term calls s()."""
-        return bool(self.smoothed)
-
-    @property
     def model(self) -> str | None:
         """The model that its syntax calls for, if any."""
         if self.first_stage:

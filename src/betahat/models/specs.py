@@ -139,7 +139,7 @@ def resolve_auto(wanted: Spec, formula: str, table: Table, roles: Roles) -> tupl
     name, reason = choose_model(formula, table, roles)
     if called_for is None:
         return spec(replace(wanted, model=name)), reason
-    syntax = "a smooth" if parse(formula).has_smooths else "a random term"
+    syntax = "a smooth" if parse(formula).smoothed else "a random term"
     if name not in _FAMILIES:
         raise DataError(
             f"The formula has {syntax}, which needs a response of numbers or of two classes, and "
@@ -148,6 +148,11 @@ def resolve_auto(wanted: Spec, formula: str, table: Table, roles: Roles) -> tupl
     options = {**wanted.options, "family": _FAMILIES[name]}
     reason = f"the formula has {syntax}, and the {_FAMILIES[name]} family because {reason}"
     return spec(replace(wanted, model=called_for, options=options)), reason
+
+
+def named_model(formula: str, model: str, options: Mapping[str, Any]) -> str:
+    """Return `model`; or for auto, any that the formula or else the options call for."""
+    return (parse(formula).model or implied_model(options)) if model == "auto" else model
 
 
 def implied_model(options: Mapping[str, Any]) -> str:

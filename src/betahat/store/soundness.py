@@ -86,15 +86,15 @@ def _check_grouping(factor: Grouping) -> None:
         values = ids.values
         ascending = values.ndim == 1 and (values[1:] > values[:-1]).all()
         sound = ascending and values.dtype.name in ("int64", "uint64", "float64")
-        require(sound and np.isfinite(values).all(), "an absorbed factor's ids are not in order")
+        require(sound and np.isfinite(values).all(), "a grouping's ids are not in order")
     for key in factor.keys:
         distinct = len(key) and len(set(key.labels)) == len(key.labels)
-        require(distinct, "an absorbed factor's levels are not distinct")
-        require(key.ids or not key.dated, "an absorbed factor's dates are not numbers")
+        require(distinct, "a grouping's levels are not distinct")
+        require(key.ids or not key.dated, "a grouping's dates are not numbers")
     if factor.cells:
         n_cells = prod(map(len, factor.keys))
         exist = len(factor) and n_cells < 2**62 and are_below(factor.cells.values, n_cells)
-        require(exist, "an absorbed factor has cells that do not exist")
+        require(exist, "a grouping has cells that do not exist")
 
 
 def _try_out(fit: Model) -> None:
