@@ -145,7 +145,7 @@ class PerThreadBlas(threading.local):
 
 def test_a_limit_that_belongs_to_each_thread_is_set_in_each(eight_cores, monkeypatch):
     blas = PerThreadBlas()
-    monkeypatch.setattr(threads, "_blas_libraries", lambda: [blas])
+    monkeypatch.setattr(threads, "blas_libraries", lambda: [blas])
     assert set(threads.run_in_order([blas.get_num_threads] * 20, 4)) == {1}
     assert {blas.limit, *workers.in_parallel([blas.get_num_threads] * 20, 4)} == {6}
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from betahat.linalg import cholesky
 from betahat.linalg.cholesky import symmetric_product
 
 LAYOUTS = {
@@ -14,8 +15,12 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("n_columns", "n_rows"), [(3, 0), (1, 60_001), (7, 9001), (24, 3000)])
-def test_products(layout, n_columns, n_rows):
+@pytest.mark.parametrize(
+    ("n_columns", "n_rows"), [(3, 0), (1, 60_001), (7, 9001), (24, 3000), (9, 4096), (45, 20_001)]
+)
+@pytest.mark.parametrize("tiled", [False, True])
+def test_products(layout, n_columns, n_rows, tiled, monkeypatch):
+    monkeypatch.setattr(cholesky, "has_small_matrix_kernels", lambda: tiled)
     rng = np.random.default_rng(0)
     columns, weights = LAYOUTS[layout](rng.random((n_columns, n_rows))), rng.random(n_rows)
     assert_allclose(symmetric_product(columns), columns @ columns.T, rtol=1e-12)

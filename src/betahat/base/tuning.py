@@ -49,6 +49,11 @@ FETCHED_VALUES = 2_000_000  # the same from a cluster, whose driver may accept o
 BLAS_THREADED_WIDTH = 1_500
 # For so few values BLAS starts no threads anyway.
 BLAS_UNTHREADED_VALUES = 5_000
+# Columns that start on a cache line are quicker to write and to multiply.
+CACHE_LINE_VALUES = 8
+ALIGNED_BLOCK_ROWS = 4_096  # at least
+# A row-major matrix is turned into columns this many values at a time, which stay in cache.
+TRANSPOSED_VALUES = 25_000
 # A term with factors is written out as indicators up to this many columns, and coded past it.
 WRITTEN_INDICATORS = 4
 # Past this many cells, a table of one factor against another is mostly empty.
@@ -120,6 +125,12 @@ ELIMINATED_LEVELS = 200
 # Rows are weighted this many values at a time, which stay in cache.
 WEIGHTED_PRODUCT_VALUES = 250_000
 WEIGHTED_PRODUCT_ROWS = 8_192  # at least
+# Where BLAS has kernels for small matrices, cross-products are summed over tiles of this many rows,
+# a panel of columns at a time. With few tiles, NumPy would keep the interpreter lock.
+PRODUCT_TILE_ROWS = 512
+PRODUCT_PANEL = 8
+PRODUCT_FEWEST_TILES = 8
+PRODUCT_TILED_COLUMNS = 100  # at most
 # LAPACK's block size for the reflections that restore a triangle.
 REFLECTION_PANEL = 16
 
@@ -137,8 +148,9 @@ QUASI_NEWTON_MEMORY = 30
 # A large fit starts from the fit to a sample. A larger sample starts nearer and gives a better
 # Hessian, which spares a pass over many rows.
 START_FEWEST_ROWS = 30_000
-START_MOST_ROWS = 50_000
-START_SHARE = 0.04
+START_MOST_ROWS = 70_000
+START_MOST_ROWS_A_COLUMN = 1_300
+START_SHARE = 0.07
 START_ROWS_A_COLUMN = 200  # at least
 START_MOST_COLUMNS = 300
 

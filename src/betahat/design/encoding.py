@@ -205,7 +205,8 @@ class Encoding:
             if self.values_a_row <= tuning.NARROW_VALUES_A_ROW
             else tuning.BLOCK_ROWS
         )
-        return min(most, max(fewest, tuning.BLOCK_VALUES // self.values_a_row))
+        usual = tuning.BLOCK_VALUES // self.values_a_row
+        return min(most, max(fewest, usual - usual % tuning.CACHE_LINE_VALUES))
 
     @cached_property
     def _shifts(self) -> Floats:
@@ -268,7 +269,7 @@ class Encoding:
         values = self.reading(frozenset(idle)).values(batch)
         for place in sorted(idle):
             values.insert(place, self.variables[place].zeros(len(batch)))
-        dense = np.empty((len(shifts), len(batch)))
+        dense = _empty_columns(len(shifts), len(batch))
         dense[0] = 1.0
         for item, row in layout.dense:
             first = values[item.term.variables[0]]
@@ -279,7 +280,7 @@ class Encoding:
             if item.contrasts is not None:
                 (item.contrasts - shifts[rows, None]).take(first, 1, dense[rows], "wrap")
             else:
-                np.subtract(item.to_dense(values), shifts[rows, None], dense[rows])
+                _write_shifted(item.to_dense(values), shifts[rows], dense[rows])
         cells: dict[object, Ints] = {}
         coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
 
@@ -305,3 +306,23 @@ class Encoding:
         codes = grouping.codes(batch) if takes_unseen else grouping.known_codes(batch, lacks)
         slopes = [item.to_dense(values) for item in place_terms(self.variables, term.slopes, False)]
         return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)
+
+
+def _empty_columns(n_columns: int, n_rows: int) -> Floats:
+    """Allocate a block's stored columns, from the start of a cache line if they are long."""
+    if n_rows < tuning.ALIGNED_BLOCK_ROWS:
+        return np.empty((n_columns, n_rows))
+    size, line = n_columns * n_rows, tuning.CACHE_LINE_VALUES
+    spare = np.empty(size + line)
+    start = -(spare.ctypes.data // spare.itemsize) % line
+    return spare[start : start + size].reshape(n_columns, n_rows)
+
+
+def _write_shifted(columns: Array, shifts: Floats, out: Floats) -> None:
+    """Write (k, rows) columns, each less its shift, whichever way they lie in memory."""
+    if len(columns) > 1 and columns.strides[0] < columns.strides[1]:
+        step = tuning.TRANSPOSED_VALUES // len(columns) + 1
+        for start in range(0, columns.shape[1], step):
+            out[:, start : start + step] = columns[:, start : start + step]
+        columns = out
+    np.subtract(columns, shifts[:, None], out)

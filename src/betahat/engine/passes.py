@@ -155,7 +155,8 @@ def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> I
 def _even_step(n_rows: int, most: int) -> int:
     """Return the length of equal slices, an even number of them, so that workers end together."""
     n_slices = math.ceil(n_rows / most)
-    return most if n_slices < 2 else math.ceil(n_rows / (n_slices + n_slices % 2))
+    step = math.ceil(n_rows / max(2, n_slices + n_slices % 2))
+    return most if n_slices < 2 else min(most, step + -step % tuning.CACHE_LINE_VALUES)
 
 
 def _work_on_slice(work: Callable[[Iterable[Batch]], T], part: Batch, rows: slice) -> T:

@@ -4,9 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
+from betahat.base.blas import blas_libraries
 from betahat.base.workers import in_parallel
 from betahat.engine.heap import widen_heap
 
@@ -16,14 +17,6 @@ _lock = threading.Lock()
 _holders = 0
 # The limits that the first holder found, of libraries whose limit may be for the whole process.
 _shared_limits: dict[Any, int] = {}
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  SciPy brings its own BLAS, which must be loaded to be found.
-    from threadpoolctl import ThreadpoolController
-
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 def _set_limits(limits: dict[Any, int]) -> None:
@@ -42,7 +35,7 @@ def single_threaded_blas() -> Iterator[None]:
     such as those on OpenMP, have one for each thread, which each holder restores for itself.
     """
     global _holders
-    libraries = _blas_libraries()
+    libraries = blas_libraries()
     with _lock:
         found = {library: n for library in libraries if (n := library.get_num_threads()) != 1}
         if _holders:

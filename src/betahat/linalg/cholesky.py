@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.blas import has_small_matrix_kernels
 from betahat.linalg.inverse import Inverse, Levels
 
 # Given combinations of the columns (p, k) and the columns they lead with (k,), the length that
@@ -98,8 +99,10 @@ class OrderedCholesky:
 
 def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     """Return the weighted cross-products of (k, rows) columns."""
-    # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
     if weights is None:
+        if _suits_tiles(columns):
+            return _tiled_product(columns)
+        # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
         return np.asarray(np.dot(columns, columns.T))
     if weights.min(initial=0) < 0:  # as a likelihood's observed information can be
         return np.asarray(np.dot(columns * weights, columns.T))
@@ -107,6 +110,32 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     step = max(tuning.WEIGHTED_PRODUCT_ROWS, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
     runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))
     return np.asarray(sum(symmetric_product(columns[:, run] * roots[run]) for run in runs))
+
+
+def _suits_tiles(columns: Floats) -> bool:
+    return (
+        columns.shape[1] >= tuning.PRODUCT_FEWEST_TILES * tuning.PRODUCT_TILE_ROWS
+        and tuning.PRODUCT_PANEL < len(columns) <= tuning.PRODUCT_TILED_COLUMNS
+        and columns.strides[1] == columns.itemsize
+        and has_small_matrix_kernels()
+    )
+
+
+def _tiled_product(columns: Floats) -> Floats:
+    """Sum the products of short runs of rows, for a panel of the lower triangle at a time.
+
+    With few columns, BLAS's symmetric product spends half its time packing them.
+    """
+    (size, n_rows), panel = columns.shape, tuning.PRODUCT_PANEL
+    tiled, rest = np.hsplit(columns, [n_rows - n_rows % tuning.PRODUCT_TILE_ROWS])
+    tiles = tiled.reshape(size, -1, tuning.PRODUCT_TILE_ROWS).swapaxes(0, 1)
+    products = np.zeros((len(tiles), size, size))
+    for start in range(0, size, panel):
+        # NumPy would send a panel times itself to the symmetric product, so the first is widened.
+        own, earlier = slice(start, start + panel), slice(max(start, 1) + panel)
+        np.matmul(tiles[:, own], tiles[:, earlier].mT, out=products[:, own, earlier])
+    lower = products.sum(axis=0) + rest @ rest.T
+    return np.where(np.tri(size, dtype=bool), lower, lower.T)
 
 
 def orthogonalize(

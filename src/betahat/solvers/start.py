@@ -70,7 +70,9 @@ def sample_and_span(
 ) -> tuple[Rows | None, Span]:
     """Return a sample to start from, if that is asked for and worthwhile, and `find_basis`."""
     n_rows, width = rows.census.n_rows, rows.design.width
-    share = min(int(tuning.START_SHARE * n_rows), tuning.START_MOST_ROWS)
+    # The steps from a sample's Hessian converge at a rate set by its rows for each column.
+    most = min(tuning.START_MOST_ROWS, tuning.START_MOST_ROWS_A_COLUMN * width)
+    share = min(int(tuning.START_SHARE * n_rows), most)
     size = max(tuning.START_FEWEST_ROWS, share, tuning.START_ROWS_A_COLUMN * width)
     worthwhile = n_rows > 4 * size and width <= tuning.START_MOST_COLUMNS
     some = rows.sample(size) if sample and worthwhile else None
