@@ -69,12 +69,12 @@ class _RoomyLocator(AutoLocator):
         return ticks if ems else super().tick_values(vmin, vmax)
 
 
-def panels(given: object, count: int, size: tuple[float, float], across: int = 2) -> list[Axes]:
+def panels(given: object, count: int, size: tuple[float, float], across: int = 0) -> list[Axes]:
     """Return `count` of the caller's axes, or those of a new figure with panels of `size`."""
     if given is None:
         from matplotlib import pyplot
 
-        across = min(across, count)
+        across = min(across or (2 if count == 4 else 3), count)
         down = -(-count // across)
         figure = pyplot.figure(
             figsize=(size[0] * across, size[1] * down), layout="constrained", FigureClass=_ShownOnce

@@ -16,6 +16,7 @@ from betahat.base.errors import BetahatError, DataError
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Encoding, Rows, Unseen
+from betahat.families.links import normal_density
 from betahat.plot import canvas
 from betahat.plot.predictors import Predictor, predictors_of, synthetic_rows
 from betahat.plot.responses import (
@@ -67,7 +68,10 @@ def distributions(
     else:
         opened = rows_of(model_of(fit, "plot.distributions"), data, unseen)
     with opened as rows:
-        design, chosen = rows.design, chosen_predictors(rows.design, columns, "columns")
+        design, chosen = (
+            rows.design,
+            chosen_predictors(predictors_of(rows.design), columns, "columns"),
+        )
         if not (design.n_classes or design.roles.trials):
             return against_predictors(rows, chosen, axes)
         classes = classes_of(rows)
@@ -260,8 +264,7 @@ def _changes(grid: Floats, codes: Array) -> Floats:
 
 def _normal(grid: Floats, means: Floats, std_devs: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):  # a constant column has no density
-        heights = np.exp(-0.5 * ((grid - means) / std_devs) ** 2) / std_devs
-    return np.asarray(heights / np.sqrt(2 * np.pi))
+        return normal_density((grid - means) / std_devs) / std_devs
 
 
 def classes_of(rows: Rows) -> Sequence[Label]:

@@ -38,7 +38,7 @@ def drift(
         raise BetahatError("plot.drift was given no columns. Name some, or leave columns out.")
     at_most(_MOST_PANELS, "plot.drift", names)
     tables = [result.bin_columns(name) for name in names]
-    drawn = canvas.panels(axes, len(names), (4.6, 3.9), 2 if len(names) == 4 else 3)
+    drawn = canvas.panels(axes, len(names), (4.6, 3.9))
     for ax, name, bins in zip(drawn, names, tables, strict=True):
         then, now = np.nan_to_num([bins["training"], bins["new"]])
         shown = np.sort(np.argsort(-np.abs(now - then), kind="stable")[:_MOST_BARS])

@@ -50,7 +50,7 @@ def random_effects(
         effects = effects[:_MOST_PANELS]
     named = [len(effect) for effect in effects if len(effect) <= MOST_NAMED_LEVELS]
     size = 4.6, max(3.7, 1.5 + 0.16 * max(named, default=0))
-    drawn = canvas.panels(axes, len(effects), size, 2 if len(effects) == 4 else 3)
+    drawn = canvas.panels(axes, len(effects), size)
     orders: dict[str, tuple[str, Ints]] = {}
     for ax, effect in zip(drawn, effects, strict=True):
         grouping, name, estimates = (

@@ -112,7 +112,9 @@ def scatter(
         name = rows.design.response.expr.text
         if not rows.design.n_classes:
             if y in (None, name):
-                return against_predictors(rows, chosen_predictors(rows.design, x, "x"), ax)
+                return against_predictors(
+                    rows, chosen_predictors(predictors_of(rows.design), x, "x"), ax
+                )
             return _coloured_by_response(rows, x, y, ax)
         plane = _plane(rows, x, y)
     ax = canvas.panel(ax, _SIZE)

@@ -25,6 +25,7 @@ from betahat.plot.predictors import (
     Predictor,
     column_of,
     find_predictor,
+    grid_along,
     held_note,
     predictors_of,
     synthetic_rows,
@@ -37,14 +38,12 @@ from betahat.results.intervals import (
     confidence_bounds,
     link_bounds,
     prediction_bounds,
-    satterthwaite_bounds,
 )
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.sources import Batch, as_source
 from betahat.vcov.wald import critical_value
 
-_POINTS = 200
 _MOST_GROUPS = 12
 _MOST_GROUPS_UNASKED = 6
 
@@ -200,14 +199,7 @@ def _picture(
         groups = list(named)
         if by is None and group and not _can_vary(model, sample, held, group, groups):
             group = None
-        if along.discrete:
-            grid, xs = np.arange(len(levels)), along.codes(batch, levels).astype(float)
-            column = column_of(levels, grid, batch.columns[along.column])
-        else:
-            xs = sample.values[1]
-            # Quantiles give detail where the rows are, when a few lie far out.
-            dense = sample.quantiles(xs, np.linspace(0, 1, 50))
-            column = grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), dense)
+        grid, column, xs = grid_along(along, levels, sample)
         curves = []
         for place in [held | {group: value} for value in groups] if group else [held]:
             found = _curves(
@@ -264,13 +256,7 @@ def _picture(
 def _draw(ax: Axes, picture: _Picture, name: str) -> None:
     """Add one fit's rows and curves to the axes."""
     model, along, grid, curves = picture.model, picture.along, picture.grid, picture.curves
-    shifts, xs, ys = np.zeros(len(curves)), picture.xs, picture.ys
-    if along.discrete:
-        shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
-        xs = xs + np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
-        overlays.name_levels(ax, list(map(along.written, picture.levels)))
-    else:
-        along.mark(ax.xaxis)
+    (xs, shifts), ys = lay_out(ax, along, picture.levels, picture.xs, len(curves)), picture.ys
     if picture.bins:
         ys = binned.draw_bins(ax, picture.bins, grid, [curve.values for curve in curves], shifts)
     else:
@@ -324,8 +310,7 @@ def _grouping(
         return next((pair for pair in found if len(pair[1]) <= _MOST_GROUPS_UNASKED), (None, {}))
     group = find_predictor(others, by, "by")
     if not group.discrete:
-        values = sample.quantiles(group.numbers(sample.block.batch), [0.1, 0.5, 0.9])
-        return group, {value: group.written(value) for value in np.unique(values).tolist()}
+        return group, {value: group.written(value) for value in group.percentiles(sample)}
     if len(levels := _named_levels(group, rows, sample)) > _MOST_GROUPS:
         raise BetahatError(
             f"{by!r} has {len(levels):,} levels, and more than {_MOST_GROUPS} curves cannot be "
@@ -379,19 +364,18 @@ def _bands(model: Model, block: Block, level: float, sample: Sample) -> list[Flo
     """Return each kind of interval, as (means, low and high, rows)."""
     if not has_coefficients(model) or not model.has("wald"):
         return []
-    multiple, design = critical_value(level, model.wald.df), model.design
+    design = model.design
     if model.effects:  # which have no standard errors, so the band is for a change from the mean
         weights = sample.stands_for / sample.stands_for.sum()
         changes = model.basis.apply(block).toarray() - model.basis.apply(sample.block).tdot(weights)
-        margin = multiple * np.sqrt(model.covariance.variances(changes))
+        margin = critical_value(level, model.wald.df) * np.sqrt(model.covariance.variances(changes))
         return [link_bounds(model, block, margin)[None, 1:]]
     if len(model.mean_labels) > _MOST_GROUPS_UNASKED or (model.mean_labels and model.limit):
         return []
-    if model.wald.satterthwaite:
-        return [satterthwaite_bounds(model, level, block)[None, 1:]]
-    bands = [confidence_bounds(model, multiple, block)[:, 1:]]
+
+    bands = [confidence_bounds(model, level, block)[:, 1:]]
     if model.is_least_squares and not (design.roles.weights or design.response.levels):
-        bands.append(prediction_bounds(model, multiple, block)[None, 1:])
+        bands.append(prediction_bounds(model, level, block)[None, 1:])
     return bands
 
 
@@ -469,6 +453,18 @@ def _scatter_once(ax: Axes, xs: Floats, ys: Floats, **style: Any) -> None:
     points = np.column_stack([xs, ys])
     if not any(np.array_equal(drawn.get_offsets(), points) for drawn in ax.collections):
         ax.scatter(xs, ys, **style)
+
+
+def lay_out(
+    ax: Axes, along: Predictor, levels: Sequence[Label], xs: Floats, n_curves: int
+) -> tuple[Floats, Floats]:
+    """Mark the x axis. Return the rows' places and the curves' shifts within a level."""
+    if not along.discrete:
+        along.mark(ax.xaxis)
+        return xs, np.zeros(n_curves)
+    overlays.name_levels(ax, list(map(along.written, levels)))
+    jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / n_curves
+    return xs + jitter, (np.arange(n_curves) - (n_curves - 1) / 2) * 0.7 / n_curves
 
 
 def draw_curves(

@@ -26,6 +26,7 @@ from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column, SparseRows
 
 _MOST_HELD_NAMED = 4
+_POINTS = 200  # along a curve
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Predictor:
         ordered = order_labels(found - {MISSING_LEVEL}, rows.design.fields[self.column].declared)
         ordered = in_reading_order(ordered)
         return (*ordered, MISSING_LEVEL) if MISSING_LEVEL in found else ordered
+
+    def percentiles(self, sample: Sample) -> list[float]:
+        """Return the distinct ones among a number's 10th, 50th and 90th percentiles."""
+        values = sample.quantiles(self.numbers(sample.block.batch), [0.1, 0.5, 0.9])
+        return list(np.unique(values).tolist())
 
     def written(self, value: Label) -> str:
         """Write one of its levels or numbers."""
@@ -137,6 +143,22 @@ def column_of(values: Sequence[Label], codes: Ints, like: Column) -> Column:
     if isinstance(like, Labels):
         return Labels(codes, list(values))
     return np.array([np.nan if value == MISSING_LEVEL else value for value in values])[codes]
+
+
+def grid_along(
+    along: Predictor, levels: Sequence[Label], sample: Sample, also: Sequence[float] = ()
+) -> tuple[Array, Column, Floats]:
+    """Return the places at which to draw a curve, those as a column, and the rows' own places."""
+    batch = sample.block.batch
+    if along.discrete:
+        grid = np.arange(len(levels))
+        column = column_of(levels, grid, batch.columns[along.column])
+        return grid, column, along.codes(batch, levels).astype(float)
+    xs = along.numbers(batch)
+    # Quantiles give detail where the rows are, when a few lie far out.
+    dense = sample.quantiles(xs, np.linspace(0, 1, 50))
+    points = np.unique([*np.linspace(xs.min(), xs.max(), _POINTS), *dense, *also])
+    return points, points, xs
 
 
 def typical_values(model: Model, sample: Sample) -> dict[Predictor, Label]:

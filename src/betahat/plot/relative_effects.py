@@ -24,7 +24,6 @@ from betahat.plot.estimates import LARGEST_RATIO, MOST_POINTS, captions, ratio_a
 from betahat.plot.predictions import Curve, draw_curves
 from betahat.plot.predictors import (
     find_predictor,
-    held_note,
     predictors_of,
     synthetic_rows,
     typical_values,
@@ -190,8 +189,7 @@ def dose_response(
         sample = take_sample(rows, lambda block: dose.numbers(block.batch))
         panel = panel_of(model, rows, sample, dose, known)
     sample, by = anchored(model, sample), panel.by
-    batch, held = sample.block.batch, typical_values(model, sample)
-    doses = dose.numbers(batch)
+    doses, held = dose.numbers(sample.block.batch), typical_values(model, sample)
     if reference is None:
         reference = float(sample.quantiles(doses, 0.5))
     elif dose.date and isinstance(reference, str | date):
@@ -208,10 +206,8 @@ def dose_response(
     reference = float(reference)
     rug = sample.quantiles(doses, np.linspace(0, 1, _RUG_MARKS))
     grid = np.unique([*np.linspace(doses.min(), doses.max(), _POINTS), *rug, reference])
-    owners = by.codes(batch, panel.groups) if by and by.discrete else None
-    places = [(by.written(k), {**held, by: k}) for k in panel.groups] if by else [("", held)]
-    curves = []
-    for group, (name, place) in enumerate(places):
+    owners, curves = panel.owners(sample), []
+    for group, (name, place) in enumerate(panel.places(held)):
         along, base = (
             synthetic_rows(model.design, sample, place, {dose: values})
             for values in (grid, np.array([reference]))
@@ -232,11 +228,11 @@ def dose_response(
     bottom = ax.get_xaxis_transform()
     ax.vlines(rug, 0, 0.025, transform=bottom, color=canvas.GREY, linewidth=0.5, alpha=0.6)
     dose.mark(ax.xaxis)
-    partners = {each: held.get(each, each.value(batch, sample.anchor)) for each in panel.partners}
+
     notes = [
         f"The reference is {x} = {dose.written(reference)}.",
         f"{level * 100:g}% Wald band." if model.has("wald") else "",
-        held_note(partners, [by]),
+        panel.held_note(held, sample),
         "Marks show where the rows lie.",
     ]
     title = captions(model, exponentiate)[0]

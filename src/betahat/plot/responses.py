@@ -12,7 +12,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import BetahatError, warn
 from betahat.base.keywords import as_list
 from betahat.base.levels import Label
-from betahat.design import Encoding, Roles, Rows, prepare
+from betahat.design import Roles, Rows, prepare
 from betahat.design.expressions import field_of
 from betahat.design.learn.opening import opened
 from betahat.formula import parse
@@ -56,9 +56,9 @@ def _is_measurement(rows: Rows, most_codes: int) -> bool:
     return len(values) > 2 and bool(len(values) > most or (values % 1).any())
 
 
-def chosen_predictors(design: Encoding, columns: object, option: str) -> list[Predictor]:
+def chosen_predictors(known: list[Predictor], columns: object, option: str) -> list[Predictor]:
     """Return the predictors that were named through `option`, or else the first few."""
-    chosen = known = predictors_of(design)
+    chosen = known
     if columns is not None:
         names = as_list(columns, option, canvas.MOST_DRAWN)
         chosen = [find_predictor(known, name, option) for name in names]
@@ -77,7 +77,7 @@ def against_predictors(rows: Rows, chosen: Sequence[Predictor], axes: object) ->
     levels: Mapping[Predictor, Sequence[Label]] = {x: x.levels(rows) for x in chosen if x.discrete}
     response, batch, ys = response_axis(rows), sample.block.batch, sample.values[0]
     size = _PANEL_SIZE if len(chosen) > 1 else canvas.SIZE
-    drawn = canvas.panels(axes, len(chosen), size, 2 if len(chosen) == 4 else 3)
+    drawn = canvas.panels(axes, len(chosen), size)
     for each, ax in zip(chosen, drawn, strict=True):
         if each.discrete:
             colours = [canvas.BLUE] * len(levels[each])

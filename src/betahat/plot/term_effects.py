@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.base.errors import BetahatError, counted, require_share, warn
-from betahat.base.keywords import as_list, checks_keywords
+from betahat.base.errors import counted, require_share
+from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.families.links import IDENTITY
@@ -20,16 +20,16 @@ from betahat.formula import columns_of
 from betahat.plot import canvas, overlays
 from betahat.plot.estimates import MOST_POINTS, remark
 from betahat.plot.outcomes import baseline, has_cutpoints
-from betahat.plot.predictions import Curve, draw_curves
+from betahat.plot.predictions import Curve, draw_curves, lay_out
 from betahat.plot.predictors import (
     Predictor,
-    column_of,
-    find_predictor,
+    grid_along,
     held_note,
     predictors_of,
     synthetic_rows,
     typical_values,
 )
+from betahat.plot.responses import chosen_predictors
 from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
@@ -37,9 +37,8 @@ from betahat.results.linear_model import LinearModel
 from betahat.sources.batch import Column
 from betahat.vcov.wald import critical_values
 
-_MOST_PANELS = 12
 _MOST_CURVES = 8
-_POINTS = 200
+
 _MOST_BINS, _ROWS_A_BIN = 20, 30
 _PANEL_SIZE = (4.6, 3.7)
 
@@ -53,6 +52,21 @@ class Panel:
     partners: Sequence[Predictor]
     by: Predictor | None = None  # the partner that has a curve for each of `groups`
     groups: Sequence[Label] = ()
+
+    def owners(self, sample: Sample) -> Ints | None:
+        """Return the curve that each row belongs to, if the curves are a factor's levels."""
+        by = self.by
+        return by.codes(sample.block.batch, self.groups) if by and by.discrete else None
+
+    def places(self, held: Mapping[Predictor, Label]) -> list[tuple[str, dict[Predictor, Label]]]:
+        """Name each curve, and say where it holds the other predictors."""
+        by = self.by
+        return [(by.written(x), {**held, by: x}) for x in self.groups] if by else [("", {**held})]
+
+    def held_note(self, held: Mapping[Predictor, Label], sample: Sample) -> str:
+        """Say where the partners that have no curves were held."""
+        batch, row = sample.block.batch, sample.anchor
+        return held_note({x: held.get(x, x.value(batch, row)) for x in self.partners}, [self.by])
 
 
 @checks_keywords
@@ -102,14 +116,7 @@ def terms(
     require_share("level", level)
     fixed = model.population
     known = [each for each in predictors_of(fixed.design) if not each.is_offset]
-    chosen = known
-    if columns is not None:
-        chosen = [find_predictor(known, name, "columns") for name in as_list(columns)]
-    if not chosen:
-        raise BetahatError("There is no predictor to draw. Add a term, or name one.")
-    if columns is None and len(chosen) > _MOST_PANELS:
-        warn(f"Drew {_MOST_PANELS} of {len(chosen):,} predictors. Name others with columns=.")
-        chosen = chosen[:_MOST_PANELS]
+    chosen = chosen_predictors(known, columns, "columns")
     # The effects of a conditional logit are not estimated well enough to give residuals.
     residuals &= not (model.mean_labels or model.design.conditional)
     with rows_of(model, data, unseen) as rows:
@@ -120,7 +127,7 @@ def terms(
         panels = [x for x in panels if not (x.along.discrete and x.along in in_curves)]
     sample = anchored(fixed, sample)
     held = typical_values(fixed, sample)
-    drawn = canvas.panels(axes, len(panels), _PANEL_SIZE, 2 if len(panels) == 4 else 3)
+    drawn = canvas.panels(axes, len(panels), _PANEL_SIZE)
     for ax, panel in zip(drawn, panels, strict=True):
         notes = _draw_panel(ax, fixed, sample, held, panel, level, residuals)
         if ax is drawn[0]:
@@ -174,12 +181,7 @@ def panel_of(
     absorbed = [x for x in predictors_of(model.design, absorbed=True) if x.column in beside]
     panel = Panel(along, along.levels(rows) if along.discrete else (), [*partners, *absorbed])
     for by in sorted(partners, key=lambda each: not each.discrete):
-        groups: Sequence[Label]
-        if by.discrete:
-            groups = by.levels(rows)
-        else:
-            values = sample.quantiles(by.numbers(sample.block.batch), [0.1, 0.5, 0.9])
-            groups = np.unique(values).tolist()
+        groups = by.levels(rows) if by.discrete else by.percentiles(sample)
         if len(groups) * len(model.centred) <= _MOST_CURVES:
             return replace(panel, by=by, groups=groups)
     return panel
@@ -225,18 +227,16 @@ def _draw_panel(
         return _blank(ax, "separated: no finite curve")
     weights = sample.stands_for * _is_determined(model, own)
     weights /= weights.sum() or 1.0
-    owners = by.codes(batch, panel.groups) if by and by.discrete else None
-    if along.discrete:
-        grid, xs = np.arange(len(panel.levels)), along.codes(batch, panel.levels).astype(float)
-        column = column_of(panel.levels, grid, batch.columns[along.column])
-    else:
-        xs = along.numbers(batch)
-        dense = sample.quantiles(xs, np.linspace(0, 1, 50))
-        ends = [end for k in range(len(panel.groups)) for end in level_range(xs, owners, k)]
-        column = grid = np.unique([*np.linspace(xs.min(), xs.max(), _POINTS), *dense, *ends])
+    owners, ends = panel.owners(sample), []
+    if not along.discrete:
+        ends = [
+            x
+            for k in range(len(panel.groups))
+            for x in level_range(along.numbers(batch), owners, k)
+        ]
+    grid, column, xs = grid_along(along, panel.levels, sample, ends)
     curves = []
-    places = [(by.written(x), {**held, by: x}) for x in panel.groups] if by else [("", dict(held))]
-    for group, (name, place) in enumerate(places):
+    for group, (name, place) in enumerate(panel.places(held)):
         # A level's curve stops where its rows do, since beyond them it could dwarf the others.
         low, high = level_range(xs, None if along.discrete else owners, group)
         block, mask = vary(place, {along: column}), (grid < low) | (grid > high)
@@ -247,14 +247,9 @@ def _draw_panel(
         return _blank(ax, "no estimate: collinear")
 
     ax.axhline(0, **canvas.GUIDE)
-    shifts = np.zeros(len(curves))
+    xs, shifts = lay_out(ax, along, panel.levels, xs, len(curves))
     if along.discrete:
-        shifts = (np.arange(len(curves)) - (len(curves) - 1) / 2) * 0.7 / len(curves)
-        xs += np.random.default_rng(0).uniform(-0.22, 0.22, len(xs)) / len(curves)
-        overlays.name_levels(ax, list(map(along.written, panel.levels)))
         ax.set_xlim(-0.5, len(grid) - 0.5)
-    else:
-        along.mark(ax.xaxis)
     notes = [f"{level * 100:g}% intervals."] if any(curve.bands for curve in curves) else []
     # Binned within a factor's levels, the residuals of two classes would only repeat the estimates.
     if residuals and not (model.design.n_classes and along.discrete):
@@ -266,8 +261,7 @@ def _draw_panel(
     overlays.add(
         ax, overlays.Layer.of(model), entries, by.name if by else "", beside=along.discrete
     )
-    partners = {x: held.get(x, x.value(batch, sample.anchor)) for x in panel.partners}
-    return [*notes, held_note(partners, [by])]
+    return [*notes, panel.held_note(held, sample)]
 
 
 def drift(limit: SeparatingDirection, block: Block) -> Floats:

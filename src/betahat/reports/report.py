@@ -208,13 +208,7 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
     if is_test:
         data, test = test, None
     if data is None:
-        return [
-            sections.what_was_fitted(model),
-            *sections.penalty(model),
-            sections.estimates(model, None),
-            *sections.groups(model),
-            sections.checks(model, None),
-        ]
+        return [sections.what_was_fitted(model), *_details(model, None)]
     judge = partial(evaluate, as_fit(model), scale=scale_of(model), unseen=unseen)
     with ExitStack() as stack:
         table = stack.enter_context(_read_once(model, data))
@@ -236,15 +230,14 @@ def _of_fit(model: Model, data: object, test: object, unseen: Unseen) -> list[Se
                 )
             judgements.append(_performance(model, judged, table, rows, unseen)[0])
         drawn = sections.fitted_curves(model, table, rows, unseen)
-        return [
-            sections.what_was_fitted(model),
-            *judgements,
-            *sections.penalty(model),
-            sections.estimates(model, training),
-            *sections.groups(model),
-            *([drawn] if drawn.gallery.pictures or drawn.gallery.refusals or drawn.notes else []),
-            sections.checks(model, training),
-        ]
+        curves = [drawn] if drawn.gallery.pictures or drawn.gallery.refusals or drawn.notes else []
+        return [sections.what_was_fitted(model), *judgements, *_details(model, training, *curves)]
+
+
+def _details(model: Model, training: object, *curves: Section) -> list[Section]:
+    """List the sections that follow those on how well a fit predicts."""
+    estimates = [*sections.penalty(model), sections.estimates(model, training)]
+    return [*estimates, *sections.groups(model), *curves, sections.checks(model, training)]
 
 
 def _rows_name(judged: Evaluation, is_test: bool) -> str:
@@ -277,13 +270,9 @@ def comparison_report(
 
 
 def _of_best(model: Model, data: object) -> list[Section]:
-    fitted = sections.what_was_fitted(model)
+    fitted = replace(
+        sections.what_was_fitted(model), heading="The best model, refitted to all rows"
+    )
     with open_as_learned(model, as_source(data)) as table:
-        return [
-            replace(fitted, heading="The best model, refitted to all rows"),
-            *sections.penalty(model),
-            sections.estimates(model, table),
-            *sections.groups(model),
-            sections.fitted_curves(model, table, TRAINING, "error"),
-            sections.checks(model, table),
-        ]
+        curves = sections.fitted_curves(model, table, TRAINING, "error")
+        return [fitted, *_details(model, table, curves)]

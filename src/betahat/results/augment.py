@@ -142,11 +142,16 @@ def _roles(roles: Mapping[str, str], needs: Needs) -> dict[str, str]:
     return {role: name for role, name in roles.items() if role in wanted}
 
 
+def require_prefix(prefix: object) -> None:
+    """Refuse a prefix for new columns that is not text."""
+    if not isinstance(prefix, str):
+        raise BetahatError(f"prefix must be text, such as 'model_', not {quoted(prefix)}.")
+
+
 def plan(fit: Model, source: Source, unseen: Unseen = None, prefix: str = "") -> Augmenter:
     """Choose every column that the source's own columns allow, without reading a row."""
     require_unseen(unseen)
-    if not isinstance(prefix, str):
-        raise BetahatError(f"prefix must be text, such as 'model_', not {quoted(prefix)}.")
+    require_prefix(prefix)
     design = fit.design
     most = next(n for n in reversed(_NEEDS) if all(map(source.find, _extra_columns(design, n))))
     allowed = _NEEDS[: _NEEDS.index(most) + 1]

@@ -36,11 +36,9 @@ def interval_columns(
         values = _prediction_intervals(model, data, level, unseen)
     else:
         size = 3 * (len(model.mean_labels) or 1)
-        bounds = partial(confidence_bounds, model, critical_value(level, model.wald.df))
-        if model.wald.satterthwaite:
-            bounds = partial(satterthwaite_bounds, model, level)
+        bounds, n_rows = partial(confidence_bounds, model, level), model.census.n_rows
         scorer = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen)
-        values = scorer._replace(n_trained=model.census.n_rows).run(data)
+        values = scorer._replace(n_trained=n_rows).run(data)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
         centre = original.mean_of(values[0]) if is_prediction else median
@@ -50,8 +48,11 @@ def interval_columns(
     return dict(zip(names, values, strict=True))
 
 
-def confidence_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
-    """Return each mean and an interval of `multiple` standard errors, as (means, 3, rows)."""
+def confidence_bounds(model: LinearModel, level: float, block: Block) -> Floats:
+    """Return each mean and its interval, as (means, 3, rows)."""
+    if model.wald.satterthwaite:
+        return _satterthwaite_bounds(model, level, block, np.inf)[None]
+    multiple = critical_value(level, model.wald.df)
     if model.mean_labels:
         return _class_bounds(model, multiple, block)
     margin = multiple * np.sqrt(model.row_variances(block))
@@ -88,10 +89,12 @@ def _class_bounds(model: LinearModel, multiple: float, block: Block) -> Floats:
 
 
 def prediction_bounds(
-    model: LinearModel, multiple: float, block: Block, weights: Floats | float = 1.0
+    model: LinearModel, level: float, block: Block, weights: Floats | float = 1.0
 ) -> Floats:
     """Return the mean and an interval for one new response with normal errors, as (3, rows)."""
-    eta = model.eta(block)
+    if model.wald.satterthwaite:
+        return _satterthwaite_bounds(model, level, block, weights)
+    eta, multiple = model.eta(block), critical_value(level, model.wald.df)
     mean = model.inverse_link(eta)
     of_mean = model.link.slope(eta, mean) ** 2 * model.row_variances(block)
     with np.errstate(divide="ignore"):
@@ -99,8 +102,8 @@ def prediction_bounds(
     return np.array([mean, mean - margin, mean + margin])
 
 
-def satterthwaite_bounds(
-    model: LinearModel, level: float, block: Block, weights: Floats | float = np.inf
+def _satterthwaite_bounds(
+    model: LinearModel, level: float, block: Block, weights: Floats | float
 ) -> Floats:
     """Do as `prediction_bounds`, giving each source of error its own degrees of freedom.
 
@@ -136,17 +139,13 @@ def _prediction_intervals(model: LinearModel, data: object, level: float, unseen
         )
         name = None
 
-    of_rows = partial(prediction_bounds, model, critical_value(level, model.wald.df))
-    if model.wald.satterthwaite:
-        of_rows = partial(satterthwaite_bounds, model, level)
-
     def bounds(block: Block) -> Floats:
         if (weights := amount(block.batch, name)) is None:
-            return of_rows(block, 1.0)
+            return prediction_bounds(model, level, block)
         if (weights < 0).any():
             row = block.batch.row_name(int((weights < 0).argmax()))
             raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
-        return of_rows(block, np.abs(weights))  # of a negative zero
+        return prediction_bounds(model, level, block, np.abs(weights))  # of a negative zero
 
     names = list(dict.fromkeys([*design.inputs, *filter(None, [name])]))
     with open_for(design, source, names) as table:

@@ -53,7 +53,7 @@ POWER = "CASE WHEN x > 0 OR (x = 0 AND y >= 0) OR (x < 0 AND y = FLOOR(y)) THEN 
 def logarithm(query: Query, x: Sql, base: Operand) -> Sql:
     """Take a logarithm, which is whole at a whole power of its base, as floor() needs."""
     template = "CASE WHEN x > 0 AND b > 0 AND b <> 1 THEN LN(x) / LN(b) END"
-    x, base = query.step(x), query.sql("CAST(b AS DOUBLE PRECISION)", b=base)
+    x, base = query.step(x), query.as_float(base)
     exact = "CASE WHEN b IN (2, 10) AND POWER(b, ROUND(r)) = x THEN ROUND(r) ELSE r END"
     return query.sql(exact, x=x, b=base, r=query.sql(template, x=x, b=base))
 

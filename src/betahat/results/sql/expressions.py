@@ -168,7 +168,7 @@ class Translator:
         sql = query.case(numbers, None if other is None else float(other), of=text)
         if other is not None and call.missing != "never":
             sql = query.sql("CASE WHEN x IS NOT NULL THEN y END", x=value.sql, y=sql)
-        sql = query.sql("CAST(x AS DOUBLE PRECISION)", x=sql)
+        sql = query.as_float(sql)
         return Value(sql, "boolean" if call.function.condition else "number")
 
     def _labels(
@@ -271,7 +271,7 @@ class Translator:
             tests.append(query.sql(template, x=x, low=ends[k], high=ends[k + 1]))
         if call.settings["labels"] is False:
             sql = query.case((test, k) for k, test in enumerate(tests, start=1))
-            return Value(query.sql("CAST(x AS DOUBLE PRECISION)", x=sql))
+            return Value(query.as_float(sql))
         return self._labels(tests, labels)
 
     # Functions from numbers to numbers.
@@ -336,4 +336,4 @@ class Translator:
             "sqlite": in_sqlite,
         }
         seconds = self.query.sql("FLOOR(ROUND(x * 86400000) / 1000)", x=days)
-        return self.query.sql("CAST(x AS DOUBLE PRECISION)", x=self.query.sql(templates, x=seconds))
+        return self.query.as_float(self.query.sql(templates, x=seconds))

@@ -69,7 +69,7 @@ class DesignSql:
                 else:  # centred first, which keeps the digits of a column such as a time
                     x = self.translator.number(first.expr)
                     parts.append(query.sql("b * (x - c)", b=coef[0], x=x, c=centres[0]))
-        return query.sql("CAST(x AS DOUBLE PRECISION)", x=query.total([constant, *parts]))
+        return query.as_float(query.total([constant, *parts]))
 
     def term(self, term: Placed, coef: Floats) -> Sql:
         """Add up a term's columns, each times its coefficient."""
@@ -140,7 +140,7 @@ class DesignSql:
             cell = query.step(query.sql(template, a=cell, b=code, n=len(key)))
         cells = grouping.cells.values.tolist() if grouping.cells else range(len(grouping))
         found = query.case(zip(cells, values, strict=True), unknown, of=cell.copy())
-        found = query.sql("CAST(x AS DOUBLE PRECISION)", x=found)
+        found = query.as_float(found)
         return query.sql("CASE WHEN x IS NOT NULL THEN y END", x=cell, y=found)
 
     def offsets(self, of_exposure: bool) -> list[Sql]:

@@ -127,6 +127,10 @@ class Query:
         filled: Sql = tree.this.pop()
         return filled
 
+    def as_float(self, value: Operand) -> Sql:
+        """Cast a value to a float."""
+        return self.sql("CAST(x AS DOUBLE PRECISION)", x=value)
+
     def chain(self, operator: type[exp.Binary], operands: Sequence[Sql]) -> Sql:
         """Join operands by an associative operator."""
         if len(operands) > _FLAT_OPERANDS:

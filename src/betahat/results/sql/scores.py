@@ -10,6 +10,7 @@ from betahat.base.errors import BetahatError, LimitError, quoted, require_choice
 from betahat.design import Encoding
 from betahat.families.links import INVERSE
 from betahat.formula.functions.record import InverseStep
+from betahat.results.augment import require_prefix
 from betahat.results.back_transform import InOriginalUnits, in_original_units, original_columns
 from betahat.results.grouped import GroupedModel
 from betahat.results.linear_model import LinearModel, has_coefficients
@@ -36,8 +37,7 @@ def to_sql(
             f"table must be a name such as 'loans' or 'risk.loans', not {quoted(table)}. For a "
             "name that holds a dot, give a list of its parts."
         )
-    if not isinstance(prefix, str):
-        raise BetahatError(f"prefix must be text, such as 'model_', not {quoted(prefix)}.")
+    require_prefix(prefix)
     kept = None if keep is None else _names("keep", [keep] if isinstance(keep, str) else keep)
     query = Query(dialect)
     with naming(f"This {model.name} fit", query):
@@ -111,10 +111,6 @@ def _eta(query: Query, model: Model) -> Sql:
     return query.step(shared.by_group(model.grouping, etas), "link")
 
 
-def _float(query: Query, value: Sql) -> Sql:
-    return query.sql("CAST(x AS DOUBLE PRECISION)", x=value)
-
-
 def _clipped(query: Query, value: Sql, low: float, high: float) -> Sql:
     for sign, end in (("<", low), (">", high)):
         if np.isfinite(end):
@@ -129,7 +125,7 @@ def _mean(query: Query, model: LinearModel, eta: Sql) -> Sql:
     mean = inverse_link(query, model.link.name, eta)
     if family and family.is_restricted:
         mean = _clipped(query, mean, *family.means)
-    return _float(query, mean)
+    return query.as_float(mean)
 
 
 def _in_original_units(query: Query, model: InOriginalUnits, fitted: Sql) -> Sql:
@@ -170,7 +166,7 @@ def _probabilities(query: Query, model: Model) -> list[Sql]:
         found = [inverse_link(query, link, eta, complement=k != predictor.success) for k in (0, 1)]
         if predictor.family.is_restricted:
             found = [_clipped(query, x, 0.0, 1.0) for x in found]
-    return [_float(query, x) for x in found]
+    return [query.as_float(x) for x in found]
 
 
 def _discriminants(query: Query, model: Any) -> list[Sql]:

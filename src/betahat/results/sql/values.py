@@ -164,7 +164,7 @@ def as_number(query: Query, value: Value) -> Sql:
     if value.kind == "text":
         return query.sql(_SPELLED_NUMBER, x=value.sql)
     is_float = value.kind != "boolean" and not value.sql.is_number
-    return value.sql.copy() if is_float else query.sql("CAST(x AS DOUBLE PRECISION)", x=value.sql)
+    return value.sql.copy() if is_float else query.as_float(value.sql)
 
 
 def as_text(query: Query, value: Value, truths: tuple[str, str] = ("FALSE", "TRUE")) -> Sql:
