@@ -84,9 +84,14 @@ def test_no_subset_that_is_fitted_one_by_one_does_better(seed, frame, terms, opt
         table, fit = path.tidy(), path.fit
         if criterion == "adj_r_squared":
             assert fit.sigma == pytest.approx(found["sigma"].min())
-            assert table[criterion].max() == pytest.approx(fit.adj_r_squared)
+            assert table[criterion][path._best_row(criterion)] == pytest.approx(fit.adj_r_squared)
         else:
             assert table[criterion].min() == pytest.approx(found[criterion].min())
+    for row in table.iter_rows(named=True):
+        with quietly():
+            own = bh.ols(frame.format("".join(f" + {x}" for x in row["terms"])), data, **options)
+        for name in ("r_squared", "adj_r_squared", "aic", "bic"):
+            assert row[name] == pytest.approx(getattr(own, name))
     ranks = df[-1] + table["size"][-1] - df
     for size, least in table.filter(pl.col("size") > 0).select("size", "rss").iter_rows():
         assert least == pytest.approx(rss[ranks == size].min())

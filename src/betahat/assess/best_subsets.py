@@ -1,6 +1,6 @@
 """The table of an exhaustive search: the best model of each size, and its criteria."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from betahat.base.errors import DataError, LimitError, counted
 from betahat.design import Encoding
 from betahat.resampling.interfaces import Score, Subset
 from betahat.results.linear_model import LinearModel
+from betahat.results.model import Model
 
 CRITERIA = {"aic": "AIC", "bic": "BIC", "cp": "Cp", "adj_r_squared": "adjusted R²"}
 
@@ -67,26 +68,28 @@ def described(
     chosen: Subset,
     fit: LinearModel,
     n_effects: int,
+    refit: Callable[[Subset], Model],
 ) -> tuple[BestSubset, ...]:
-    """Describe each subset on the scales of `fit`, which is that of the one `chosen`."""
+    """Describe each subset as its own fit would, given the `fit` of the one `chosen`."""
     losses, place = _losses(list(found.values()), fit.nobs, n_effects), list(found).index(chosen)
     own, names = fit.statistics(), [item.name for item in design.layout.terms]
     aic, bic = (losses[name] - losses[name][place] + own[name] for name in ("aic", "bic"))
-    tss = fit.null_deviance or np.nan
-    # A factor may stand in for the intercept, and the overall test then leaves one column out.
-    has_constant = bool(design.absorbed) or own["df"] < found[chosen].rank
-    adjusted = 1 - losses["adj_r_squared"] * (fit.nobs - has_constant) / tss
-    # Rounding makes the null model's R² exactly zero.
+    if design.intercept or design.absorbed:
+        tss, rss = fit.null_deviance or np.nan, [score.deviance for score in found.values()]
+        shares = 1 - np.column_stack([rss, losses["adj_r_squared"] * (fit.nobs - 1)]) / tss
+    else:  # R² is about the mean only in those where a factor, say, stands in for the intercept
+        each = (refit(subset).statistics() for subset in found)
+        shares = np.array([(one["r_squared"], one["adj_r_squared"]) for one in each])
+    shares = shares.round(13) + 0.0  # which makes the null model's exactly zero
     return tuple(
         BestSubset(
             score.rank - design.intercept,
             [names[term] for term in sorted(subset)],
             score.deviance,
-            round(1 - score.deviance / tss, 13) + 0.0,
             *map(float, values),
         )
         for (subset, score), *values in zip(
-            found.items(), adjusted.round(13) + 0.0, losses["cp"], aic, bic, strict=True
+            found.items(), *shares.T, losses["cp"], aic, bic, strict=True
         )
     )
 

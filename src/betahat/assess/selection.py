@@ -97,7 +97,23 @@ class Selection(Displayed):
         if self.subsets:
             shown = ("size", "aic" if self.criterion == "aic" else "cp", "bic", "adj_r_squared")
             columns = {name: columns[name] for name in shown} | {"change": self._changes()}
-        return Summary(title, [("Chosen", self.fit.formula)], [Grid(columns)])
+        notes, design = [], self.fit._model.design
+        if self.subsets and not (design.intercept or design.absorbed):
+            notes.append(
+                "Without an intercept, R² is about the mean only in models whose columns add up to "
+                "a constant, as a factor's do, and otherwise about zero. The two cannot be "
+                "compared, so the best adjusted R² is that of the least residual SD."
+            )
+        return Summary(title, [("Chosen", self.fit.formula)], [Grid(columns)], notes=notes)
+
+    def _best_row(self, criterion: str) -> int:
+        """Find the row of the table that a criterion prefers."""
+        columns, model = self._columns(), self.fit._model
+        if criterion != "adj_r_squared":
+            return int(np.argmin(columns[criterion]))
+        assert has_coefficients(model)
+        df = model.df_residual + model.rank - model.design.intercept - np.array(columns["size"])
+        return int(np.argmin(np.array(columns["rss"]) / df))
 
     def _changes(self) -> list[str]:
         """Say how each best subset differs from the one before, which is shorter than its terms."""
@@ -255,7 +271,9 @@ def selection_path(
                     chosen = best_of_size(size, found, design)
                 fit = _refit(every, table, chosen, wanted)
                 assert has_coefficients(fit)
-                subsets = described(design, found, chosen, fit, n_effects)
+                with collecting_warnings():  # the chosen fit gave its own
+                    refit = partial(_refit, every, table, wanted=wanted)
+                    subsets = described(design, found, chosen, fit, n_effects, refit)
                 fit = fit.with_caveat(_caveat(design, chosen, direction, _aim(criterion, size)))
                 return Selection(as_fit(fit), direction, criterion, subsets=subsets, size=size)
             first = frozenset(() if direction == "forward" else range(len(design.terms)))

@@ -38,7 +38,7 @@ def selection(path: Selection, *, axes: object = None) -> Figure:
     panels: list[Axes] = canvas.panels(axes, len(shown), (4.2, 3.6), 3)
     for ax, name in zip(panels, shown, strict=True):
         x, y = table[along].to_numpy(), table[name].to_numpy()
-        best = y.argmax() if name == "adj_r_squared" else y.argmin()
+        best = path._best_row(name)
         ax.plot(x, y, "o-", color=canvas.BLUE, markersize=3.5)
         entries: list[tuple[Any, str]] = [
             (ax.plot(x[best], y[best], "k*", ms=13, mfc="none")[0], f"Best: {along} {x[best]}")
