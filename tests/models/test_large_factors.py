@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import ThreadpoolController
 
 import betahat as bh
 from betahat.base import tuning
 from betahat.base.display import p_text
+from betahat.linalg.inverse import Levels
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -36,6 +38,9 @@ def made(n_levels, n=6000):
 
 def results(fit, rows):
     found = [fit.coef, fit.std_error, fit.vcov, fit.test("x = 0").statistic]
+    if "region" not in fit.formula and not fit._model.wald.is_clustered:
+        whole = fit.test("g")
+        found += [whole.statistic, whole.std_error, fit.test("g", "x = 1").statistic]
     found.append(bh.vif(fit)["se_factor"])
     if fit.model != "ordinal":
         found += [fit.predict_interval(rows[250:300], "confidence").to_numpy()]
@@ -111,3 +116,51 @@ def test_its_inflation_keeps_its_digits_beside_nearly_collinear_columns():
     )
     years, centred = (table.row(-1)[2] for table in found)
     assert years == pytest.approx(centred, rel=1e-7)
+
+
+@pytest.mark.parametrize("direction", ["both", "forward"])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + g + h + year", {"weights": "w"}),
+        ("y ~ 0 + region + x + g + size", {}),
+        ("y ~ year + I(year^2) + I(year^3) + x * g", {}),
+        ("y ~ x:region + g + size + year | h", {}),
+    ],
+)
+def test_selection_takes_the_same_steps(formula, options, direction, monkeypatch):
+    rows = made(210, 2000)
+    found = bh.selection_path(formula, rows, direction=direction, **options).tidy()
+    monkeypatch.setattr(tuning, "ELIMINATED_LEVELS", np.inf)
+    expected = bh.selection_path(formula, rows, direction=direction, **options).tidy()
+    assert found[:, :4].equals(expected[:, :4])
+    assert_allclose(found[:, 4:].to_numpy(), expected[:, 4:].to_numpy(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+@pytest.mark.parametrize("terms", ["x + g", "x * h + g + offset(year)", "0 + g + size + h"])
+def test_marginal_effects_are_those_of_changing_every_row(terms, scale, monkeypatch):
+    rows = made(60, 1000)
+    fit = bh.ols(f"I(count + 3000) ~ {terms}", rows, sampling_weights="w")
+    found = []
+    for values in (1, 10**9):
+        monkeypatch.setattr(tuning, "EFFECT_STACKED_VALUES", values)
+        table = bh.marginal_effects(fit, rows, scale=scale).tidy()
+        found.append(table.select("estimate", "std_error").to_numpy())
+    assert_allclose(*found, rtol=1e-6)
+
+
+def test_blas_keeps_to_one_thread(monkeypatch):
+    seen, extend = set(), Levels.extend
+
+    def watched(levels, coef):
+        seen.update(own["num_threads"] for own in blas.info())
+        return extend(levels, coef)
+
+    monkeypatch.setattr(Levels, "extend", watched)
+    monkeypatch.setattr(tuning, "BLAS_THREADED_WIDTH", 100)
+    rows, blas = made(250), ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=2):
+        fit = bh.ols("y ~ x + g", rows)
+        fit.tidy()
+    assert seen == {1}

@@ -30,6 +30,21 @@ _SAMPLE_COUNTS = " sample counts"
 _GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
 
 
+def limit_blas_threads(design: Encoding, n_rows: int) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread for work on so many rows of a design, unless that is wide.
+
+    A large factor does not make it wide: its levels are solved for apart, by many small products.
+    On a busy machine, each of those would wait for all of BLAS's threads to get a core.
+    """
+    width = design.width
+    if n_rows * width <= tuning.BLAS_UNTHREADED_VALUES:
+        return nullcontext()
+    factors = (len(item.columns) for item in design.layout.terms if any(item.n_levels))
+    if (n_levels := max(factors, default=0)) >= width / 2:
+        width -= n_levels
+    return engine.single_threaded_blas() if width < tuning.BLAS_THREADED_WIDTH else nullcontext()
+
+
 class RowCounts(NamedTuple):
     """How many rows there are, and the sum of their counts: by class, or else in all."""
 
@@ -70,9 +85,7 @@ class Rows:
 
     def limit_blas_threads(self) -> AbstractContextManager[None]:
         """Hold BLAS to one thread between passes too, unless the design is wide."""
-        n_rows, width = self.census.n_rows, self.design.width
-        held = n_rows * width > tuning.BLAS_UNTHREADED_VALUES and width < tuning.BLAS_THREADED_WIDTH
-        return engine.single_threaded_blas() if held else nullcontext()
+        return limit_blas_threads(self.design, self.census.n_rows)
 
     def reduce(self, summarize: Callable[[Block], T]) -> T:
         """Summarise each block and merge the summaries (see `engine.merge`)."""

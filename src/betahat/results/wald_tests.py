@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, described_test, frame, number, p_text
 from betahat.base.errors import BetahatError, counted, listing, require_flag
@@ -85,6 +86,8 @@ def wald_test(
     fit: LinearModel, texts: Sequence[str], draws: WildBootstrap | None = None
 ) -> WaldTest:
     """Test hypotheses given as text; see `CoefficientFit.test`."""
+    from scipy.sparse import csr_array
+
     groups = {
         item.name: [j for j in fit.places(item.columns) if not fit.aliased[j]] or item.columns
         for item in fit.design.layout.terms
@@ -100,12 +103,19 @@ def wald_test(
                 "them. smooths() tests the whole curve, and marginal_effects its slopes."
             )
     require_estimated(fit, used)
-    contrasts = read.contrasts[:, used] @ fit.coefficients.contrasts_of(used)
-    chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
+    contrasts, chi_squared = fit.coefficients.contrasts_of(used), None
+    if len(kept) == len(used) and not read.targets.any():  # so all that are used are zero
+        chi_squared = fit.covariance.classical_chi_squared(used)
+    multiples = read.contrasts[:, used]
+    # A whole factor's are nearly all zero.
+    is_sparse = multiples.size > tuning.SPARSE_PRODUCT_VALUES
+    contrasts = (csr_array(multiples) if is_sparse else multiples) @ contrasts
+    if chi_squared is None:
+        chi_squared = wald_shares(fit, contrasts[kept], read.targets[kept]).sum()
     require_regular(fit, chi_squared, contrasts[kept])
     wald = fit.wald.for_test(contrasts[kept])
     statistic, p_value = wald.test(chi_squared, len(kept))
-    estimate = read.contrasts[:, used] @ fit.coef[used] - read.targets
+    estimate = multiples @ fit.coef[used] - read.targets
     std_error, wild = np.sqrt(fit.covariance.variances(contrasts)), None
     if draws:
         p_value = draws.p_value(contrasts[kept], estimate[kept])

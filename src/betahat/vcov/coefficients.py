@@ -1,11 +1,12 @@
 """A linear model's coefficients, in the user's columns and in those that the solver works in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from betahat import engine
 from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.levels import Label, label_text
@@ -77,12 +78,14 @@ class Coefficients:
         """Each of `coef` as a row of multiples of `working`."""
         return self.to_coef(np.eye(self.rank)).T
 
-    def in_slices(self) -> Iterator[tuple[Floats, Floats]]:
-        """Yield a few of the working parameters' unit vectors, as rows, and their `to_coef`."""
-        for start in range(0, max(self.rank, 1), tuning.COVARIANCE_SLICE_ROWS):
-            units = np.eye(min(tuning.COVARIANCE_SLICE_ROWS, self.rank - start), self.rank, start)
-            yield units, self.to_coef(units)
+    def in_slices(self, compute: Callable[[Floats], Floats]) -> list[Floats]:
+        """Apply a function to the working parameters' unit vectors, as rows, a few at a time."""
+        rank, step = self.rank, tuning.COVARIANCE_SLICE_ROWS
+        if rank <= step:
+            return [compute(np.eye(rank))]
+        with engine.single_threaded_blas():  # its threads would only spin between small products
+            return [compute(np.eye(min(step, rank - k), rank, k)) for k in range(0, rank, step)]
 
     def contrasts_of(self, places: Ints) -> Floats:
         """Return some rows of `contrasts`, without writing out the rest."""
-        return np.vstack([coef[:, places] for _, coef in self.in_slices()]).T
+        return np.vstack(self.in_slices(lambda units: self.to_coef(units)[:, places])).T

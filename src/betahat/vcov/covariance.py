@@ -48,11 +48,11 @@ class Covariance:
     def _diagonal(self) -> Floats:
         if not (covariance := self.wald.compact).levels:
             return self.matrix.diagonal()
-        variances = sum(
-            np.einsum("ij,ij->j", coef, self.coefficients.to_coef((covariance @ units.T).T))
-            for units, coef in self.coefficients.in_slices()
+        to_coef = self.coefficients.to_coef
+        shares = self.coefficients.in_slices(
+            lambda units: np.einsum("ij,ij->j", to_coef(units), to_coef((covariance @ units.T).T))
         )
-        return np.where(self._lack_errors, np.nan, variances)
+        return np.where(self._lack_errors, np.nan, sum(shares))
 
     @property
     def _lack_errors(self) -> Bools:
@@ -97,6 +97,12 @@ class Covariance:
         whitened = self.wald.inverse.whiten(np.vstack([free, own.working]).T)
         return float(linalg.qr(whitened, mode="economic")[1][-1, -1] ** 2)
 
+    def classical_chi_squared(self, places: Ints) -> float | None:
+        """Turn `rise_without` into Wald's statistic; None under other errors, or an exact fit."""
+        wald = self.wald
+        rise = self.rise_without(places) if wald.sandwich is None and wald.scale > 0 else None
+        return None if rise is None else rise / wald.scale
+
     def joint_test(self, places: Ints) -> tuple[float, float]:
         """Return the statistic and p-value of `Wald.test`, that some of `coef` are all zero."""
         return self.for_test(places).test(self._chi_squared(places), len(places))
@@ -113,8 +119,8 @@ class Covariance:
         lost = self._lack_errors if wald.shares is None else ~np.isfinite(coef)
         if lost[places].any() or not wald.scale > 0:
             return np.nan
-        if wald.sandwich is None and (rise := self.rise_without(places)) is not None:
-            return rise / wald.scale
+        if (quick := self.classical_chi_squared(places)) is not None:
+            return quick
         if wald.shares is None and not wald.compact.levels:
             return wald_statistic(coef[places], self.matrix[np.ix_(places, places)])
         contrasts = self.coefficients.contrasts_of(places)

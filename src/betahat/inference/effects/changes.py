@@ -13,6 +13,7 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding, Rows
 from betahat.design.variables import Variable
+from betahat.families.links import IDENTITY
 from betahat.formula import columns_of, is_steep_in
 from betahat.inference.effects.average_predictions import (
     column_levels,
@@ -158,15 +159,33 @@ def change_sums(
     columns, unchanged = batch.columns, _Scenario(design, {}, weights)
     steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
 
+    def through(change: Change) -> Encoding:
+        # A change of level at the source must reach the conditions that read it.
+        return design if change.column in held else model.design
+
+    def at_levels(change: Change, rows: Batch, own_weights: Floats) -> Iterator[_Scenario]:
+        for level in change.levels:
+            column = _filled(rows.columns[change.column], change.place, level)
+            yield _Scenario(through(change), {change.column: column}, own_weights)
+
+    def moves_rows_alike(change: Change) -> bool:
+        """Whether one row can stand for all, and the levels are so many that it should."""
+        n_values = (len(change.levels) - 2) * len(batch) * model.design.values_a_row
+        is_worth_it = n_values > tuning.EFFECT_STACKED_VALUES
+        return (
+            is_worth_it and model.link is IDENTITY and _is_additive(through(change), change.column)
+        )
+
+    def by_one_row(change: Change) -> Floats:
+        row, total = batch[:1], weights.sum(keepdims=True)
+        base = _sums(model, batch, unchanged, islice(at_levels(change, batch, weights), 1))
+        moved = _sums(model, row, _Scenario(design, {}, total), at_levels(change, row, total))
+        return np.asarray(base + (moved - moved[0]))
+
     def scenarios(change: Change) -> Iterator[_Scenario]:
         name = change.column
         if change.levels:
-            # A change of level at the source must reach the conditions that read it.
-            through = design if name in held else model.design
-            for level in change.levels:
-                yield _Scenario(
-                    through, {name: _filled(columns[name], change.place, level)}, weights
-                )
+            yield from at_levels(change, batch, weights)
         elif is_ratio:
             # A whole unit may cross a condition or a step, so those are not held still.
             raised = np.array(columns[name], np.float64)
@@ -184,14 +203,26 @@ def change_sums(
     for size in (len(change.levels) or (1 if is_ratio else 2) for change in changes):
         pairs += [(first + k, first) for k in range(1, size)] or [(first, 0)]
         first += size
-    every = chain([unchanged] if is_ratio else [], *map(scenarios, changes))
-    return np.concatenate(list(_sums(model, batch, unchanged, every))).take(pairs, axis=0)
+    sums = [_sums(model, batch, unchanged, [unchanged])] if is_ratio else []
+    for is_alike, some in groupby(changes, moves_rows_alike):
+        if is_alike:
+            sums += map(by_one_row, some)
+        else:
+            sums.append(_sums(model, batch, unchanged, chain.from_iterable(map(scenarios, some))))
+    return np.concatenate(sums).take(pairs, axis=0)
+
+
+def _is_additive(design: Encoding, name: str) -> bool:
+    """Whether the terms and offsets that read a column read no other."""
+    terms = ([design.variables[index].expr for index in term.variables] for term in design.terms)
+    read = ({own for x in exprs for own in columns_of(x)} for exprs in (*terms, design.offsets))
+    return name not in design.keys and all(own == {name} for own in read if name in own)
 
 
 def _sums(
     model: LinearModel, batch: Batch, unchanged: _Scenario, scenarios: Iterable[_Scenario]
-) -> Iterator[Floats]:
-    """Yield (scenarios, means, 1 + parameters), predicting a few rows under many at once."""
+) -> Floats:
+    """Return (scenarios, means, 1 + parameters), predicting a few rows under many at once."""
     most = max(1, tuning.EFFECT_STACKED_VALUES // (len(batch) * model.design.values_a_row))
     if model.mean_labels or any(isinstance(x, SparseRows) for x in batch.columns.values()):
         most = 1
@@ -210,10 +241,11 @@ def _sums(
             return False
         return True
 
+    sums = []
     for _, alike in groupby(scenarios, lambda scenario: scenario.design):
         while stack := list(islice(alike, most)):
             try:
-                yield predict(stack + stack[-1:] * n_spare)[: len(stack)]
+                sums.append(predict(stack + stack[-1:] * n_spare)[: len(stack)])
             except DataError as error:
                 predict([unchanged])  # the rows themselves may be at fault, not a change
                 culprit = next(own for own in stack if is_refused(own))
@@ -223,6 +255,7 @@ def _sums(
                     f"{culprit.stepped!r} has no slope at the edge of a function's domain, as with "
                     "sqrt(0). Shift it inside the function, or use log1p()."
                 ) from error
+    return np.concatenate(sums)
 
 
 def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:

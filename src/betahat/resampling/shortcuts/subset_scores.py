@@ -1,13 +1,15 @@
 """Score least squares fits that use only some of a design's terms, all on the same rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from betahat.base import tolerances
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, FormulaError, counted
 from betahat.design import Block, Encoding, Rows
@@ -27,13 +29,35 @@ class _Problem(NamedTuple):
     columns: Floats  # of length one or zero
     response: Floats
     tolerance: float  # under which a column's residual is zero
-    placed: Sequence[Placed]
+    placed: Mapping[int, Placed]  # by term
     score_subsets: SubsetScorer
 
 
 def least_squares_scorer(rows: Rows, refit: Refit, penalty: float) -> SubsetScorer:
-    """Score subsets from one summary of the rows, without reading them again."""
-    return _problem(rows).score_subsets
+    """Score subsets from a summary of the rows, without reading them again.
+
+    A large factor would make that summary as large. So there is one in which it is partialled out,
+    for the subsets that have it, and another without it.
+    """
+    design = rows.design
+    least = max(tuning.ELIMINATED_LEVELS, design.width / 4)  # so that there are only a few
+    large = frozenset(
+        index
+        for index, item in enumerate(design.layout.terms)
+        if len(item.columns) >= least
+        and (len(item.variables) == 1 or _widest(design, item.term) == item.term)
+    )
+    problem = cache(partial(_problem, rows, large))
+
+    def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
+        scores: dict[Subset, Score] = {}
+        for given in {subset & large for subset in subsets}:
+            alike = [subset for subset in subsets if subset & large == given]
+            found = problem(given).score_subsets(current - large | given, alike)
+            scores.update(zip(alike, found, strict=True))
+        return [scores[subset] for subset in subsets]
+
+    return score_subsets
 
 
 def least_squares_subsets(rows: Rows, needs: Sequence[Subset], kept: Subset) -> dict[Subset, Score]:
@@ -75,64 +99,75 @@ def _require_nested(design: Encoding) -> None:
                 )
 
 
-def _problem(rows: Rows) -> _Problem:
+def _problem(rows: Rows, settled: Subset = frozenset(), given: Subset = frozenset()) -> _Problem:
+    """Pose it for the subsets that have, of the `settled` terms, just those `given`."""
     design = rows.design
     if design.roles.sampled:
         raise no_likelihood("sampling weights")
     widest = [_widest(design, term) for term in design.terms]
     recoded = widest != list(design.terms)
-    if recoded or not design.intercept:
-        rows = replace(rows, design=with_terms(design, widest))
+    order = [*sorted(given), *(index for index in range(len(widest)) if index not in settled)]
+    if recoded or settled or not design.intercept:
+        rows = replace(rows, design=with_terms(design, [widest[index] for index in order]))
+    placed = dict(zip(order, rows.design.layout.terms, strict=True))
+    first = placed[max(given)].columns.stop if given else 0  # of the columns that are in question
     most_rank = rows.census.nobs
     if design.absorbed:
         absorbed = absorb(rows)
-        compressed, independent = _compress(absorbed.within, absorbed.solution.span)
-        # Of a column that the effects explain, only rounding is left.
-        left = np.linalg.norm(compressed, axis=0)
-        compressed[:, left <= absorbed.noise] = 0.0
+        shown, span, noise = absorbed.within, absorbed.solution.span, absorbed.noise
         most_rank -= FixedEffects.of(absorbed, 0.0).n_parameters
     else:
-        compressed, independent = _compress(rows, find_basis(rows, response=True))
-    lengths = np.linalg.norm(compressed, axis=0)
-    columns = compressed[:, :-1] / np.where(lengths > 0, lengths, 1.0)[:-1]
-    response, tolerance = compressed[:, -1], 0.0 if independent else tolerances.SUBSET_ALIASED
+        shown, span = rows, find_basis(rows, response=True)
+        noise = np.zeros(len(span.gram))
+    compressed, lengths = _compress(shown, span, first), np.sqrt(span.gram.diagonal()[first:])
+    # Of a column that the effects explain, only rounding is left.
+    is_gone = lengths <= noise[first:]
+    compressed[:, is_gone] = lengths[is_gone] = 0.0
+    columns, response = compressed[:, :-1] / np.where(is_gone, 1.0, lengths)[:-1], compressed[:, -1]
+    tolerance = tolerances.SUBSET_ALIASED if span.basis.aliased[first:].any() else 0.0
     least = max((tolerances.SUBSET_EXACT_FIT * lengths[-1]) ** 2, np.finfo(float).tiny)
-    placed, nobs = rows.design.layout.terms, rows.census.nobs
+    nobs, given_rank = rows.census.nobs, int(np.count_nonzero(span.basis.kept < first))
 
     def columns_of(subset: Subset) -> set[int]:
         if recoded:
             pairs = zip(sorted(subset), coded(design, subset), strict=True)
-            spans = [_narrowed(rows.design, placed[index], term) for index, term in pairs]
+            spans = [_narrowed(rows.design, placed[k], term) for k, term in pairs if k not in given]
         else:
-            spans = [placed[index].columns for index in subset]
-        return set(range(design.intercept)).union(*spans)
+            spans = [placed[index].columns for index in subset - given]
+        return {j - first for j in chain(range(design.intercept), *spans) if j >= first}
+
+    def score(rss: float, rank: int) -> Score:
+        rank += given_rank
+        return Score(
+            rss, rank, nobs * float(np.log(max(rss, least))) if rank < most_rank else np.nan
+        )
 
     def score_subsets(current: Subset, subsets: Sequence[Subset]) -> list[Score]:
         near = _neighbourhood(columns, response, columns_of(current), tolerance)
-        return [
-            Score(rss, rank, nobs * float(np.log(max(rss, least))) if rank < most_rank else np.nan)
-            for rss, rank in (near(columns_of(subset)) for subset in subsets)
-        ]
+        return [score(*near(columns_of(subset))) for subset in subsets]
 
     return _Problem(columns, response, tolerance, placed, score_subsets)
 
 
-def _compress(rows: Rows, span: Span) -> tuple[Floats, bool]:
-    """Return a few rows with the cross-products of [X, y], and whether X has full rank."""
+def _compress(rows: Rows, span: Span, first: int) -> Floats:
+    """Return a few rows with the cross-products of [X, y], its `first` columns partialled out."""
     basis, found = span.basis, span.orthogonal
-    products = span.gram[basis.kept]
+    products = span.gram[basis.kept, first:]
     if len(basis.replaced):
         # Nearly collinear columns need their residuals taken row by row.
         def exactly(block: Block) -> Floats:
             residuals = block.dot(basis.combinations)
             weighted = residuals if block.total_weight is None else residuals * block.total_weight
-            return block.with_response().tdot(weighted)
+            return block.with_response().tdot(weighted)[:, first:]
 
         products[basis.replaced] = rows.reserve(len(basis.replaced)).reduce(exactly)
-    compressed = np.zeros((basis.rank + 1, basis.width + 1))
-    compressed[:-1] = (found.combinations[:-1, :-1] / np.sqrt(found.squares[:-1])).T @ products
+    later = np.flatnonzero(basis.kept >= first)
+    compressed = np.zeros((len(later) + 1, products.shape[1]))
+    compressed[:-1] = (
+        found.combinations_of(later)[:-1] / np.sqrt(found.squares[later])
+    ).T @ products
     compressed[-1, -1] = np.sqrt(found.squares[-1])
-    return compressed, basis.rank == basis.width
+    return compressed
 
 
 def _factor(columns: Floats, tolerance: float) -> tuple[Floats, Floats, Ints]:
