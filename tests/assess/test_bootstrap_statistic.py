@@ -99,3 +99,10 @@ def test_a_replicate_without_the_baseline_is_left_out(data):
 def test_a_bad_statistic_is_refused(data, statistic, words):
     with pytest.raises(bh.BetahatError, match=words):
         bh.bootstrap(bh.ols("y ~ x", data, cluster="team"), data, statistic=statistic)
+
+
+@pytest.mark.parametrize(("model", "response"), [("lasso", "mpg"), ("lda", "origin")])
+def test_a_fit_without_standard_errors_is_pointed_to_a_statistic(model, response):
+    fit = bh.fit(f"{response} ~ weight + year", "example:auto", model)
+    with pytest.raises(bh.BetahatError, match="statistic="):
+        bh.bootstrap(fit, "example:auto")

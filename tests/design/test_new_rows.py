@@ -113,6 +113,19 @@ def test_no_exposure_predicts_zero(offset):
         bh.poisson(f"y ~ offset({offset})", new.with_columns(y=1))
 
 
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("ols", {}), ("ols", {"by": "term"}), ("quantile", {}), ("ridge", {"family": "gaussian"})],
+)
+def test_no_exposure_is_refused_where_the_mean_would_be_infinite(model, options):
+    fit = bh.fit("y ~ noise + offset(log(e))", loans(), model, **options)
+    new = pl.DataFrame({"term": "long", "noise": 0.0, "e": [0.5, 0.0]})
+    for verb in (fit.predict, fit.augment):
+        with pytest.raises(bh.BetahatError, match=r"log\(e\) is infinite in row 2"):
+            verb(new)
+
+
 @pytest.mark.parametrize("source", ["frame", "file", "dask"])
 def test_a_lasso_reads_only_what_it_uses(source, tmp_path):
     data = loans().drop_nans()

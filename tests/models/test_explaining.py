@@ -224,3 +224,8 @@ def test_a_column_that_seldom_varies_is_measured_from_its_usual_value(n_below, t
     assert fit.rating_table().filter(term="rare", effect=0)["value"].to_list() == [2]
     found = fit.reasons({"rare": [2, 9]}, direction="up" if fit.coef[1] > 0 else "down")
     assert found["effect_1"].to_list() == [None, pytest.approx(7 * fit.coef[1])]
+
+
+def test_a_rating_table_says_known_and_missing():
+    fit = bh.ols("y ~ is.na(x)", {"y": [1, 2, 3, 7, 9], "x": [1, 2, 3, None, None]})
+    assert fit.rating_table()[1:].select("level", "rows").rows() == [("known", 3), ("missing", 2)]

@@ -297,3 +297,12 @@ def test_other_models_and_huge_ones_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "SQL_COEFFICIENTS", 5)
     with pytest.raises(bh.BetahatError, match="past the limit"):
         fitted("mixed").to_sql("rows")
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_no_exposure_gives_a_probability_of_zero(link, dialect, run):
+    train = pl.DataFrame({"y": [0, 1, 0, 1, 1], "e": [1.0, 1.0, 2.0, 2.0, 3.0]})
+    fit = bh.glm("y ~ offset(log(e))", train, "binomial", link=link)
+    new = pl.DataFrame({"id": [0, 1], "e": [0.0, 2.0]})
+    found = run(fit.to_sql("rows", dialect=dialect), new).sort("id")["fitted"]
+    assert_allclose(found, [0, fit.predict(new)[1]])

@@ -183,9 +183,9 @@ _Target: TypeAlias = tuple[Model, dict[str, Any], Callable[[Rows], Floats]]
 
 def _coefficients(fit: Fit) -> _Target:
     way_out = "Say what to bootstrap with statistic=, a function of the fit."
-    model_of(fit, "bootstrap", "coefficients", way_out=way_out)
+
     # Replicates of a shrunken estimate, which has no standard errors, do not cover the truth.
-    model = linear_model_of(fit, "bootstrap", "wald", absorbed=True)
+    model = linear_model_of(fit, "bootstrap", "wald", absorbed=True, way_out=way_out)
     _require_resamplable(model)
     own = model.tidy_columns()
     observed = {name: own[name] for name in own if name in ("class", "term", "estimate")}

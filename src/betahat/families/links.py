@@ -33,6 +33,11 @@ class Link:
     def __reduce__(self) -> tuple[object, ...]:
         return link_named, (self.name,)
 
+    @property
+    def vanishes(self) -> bool:
+        """Whether the mean tends to zero as η falls, so that no exposure predicts no events."""
+        return self.is_increasing and bool(self.inverse(np.array(-np.inf)) == 0)
+
     def limited(self, eta: Floats) -> Floats:
         """Bring η within `limits`."""
         return eta.clip(*self.limits) if self.limits != _UNLIMITED else eta

@@ -19,9 +19,9 @@ from betahat.formula import Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
 from betahat.plot.predictors import Predictor, numbers_in
 from betahat.plot.sampling import Sample
-from betahat.reports.names import marks_gaps_in
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
+from betahat.results.summaries import marks_gaps_in
 from betahat.sources import Batch
 from betahat.sources.batch import SparseRows
 

@@ -16,11 +16,12 @@ from betahat.inference.anova.anova import anova
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.reports.effect_sizes import Effect, Increment, by_level, effects_of
 from betahat.reports.few_rows import FEW_ROWS, TOO_FEW_TO_RANK, TrainingRows, caution
-from betahat.reports.names import marks_gaps_in, shown_levels
+from betahat.reports.names import shown_levels
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
+from betahat.results.summaries import marks_gaps_in
 from betahat.results.wald_tests import wald_shares
 
 _MOST_COLUMNS = 8  # of one term, so that a large factor does not crowd out the rest

@@ -9,16 +9,11 @@ from betahat.base.display import Grid
 from betahat.base.levels import Label, label_text, order_labels
 from betahat.design import Encoding
 from betahat.design.variables import Variable
-from betahat.formula import Call, Expr, Name
+from betahat.formula import Expr, Name
 from betahat.reports.units import logarithm
+from betahat.results.summaries import marks_gaps_in
 
 _SCALED = ("R²", "Residual SD", "RMSE", "MAE", "MSE")
-
-
-def marks_gaps_in(variable: Variable) -> str | None:
-    """Return x, if the variable is is.na(x)."""
-    expr = variable.expr
-    return expr.args[0].text if isinstance(expr, Call) and expr.function == "is.na" else None
 
 
 def gap_names(design: Encoding) -> dict[str, str]:

@@ -17,12 +17,12 @@ from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
 from betahat.formula import unwrapped
-from betahat.reports.names import marks_gaps_in, with_known
+from betahat.reports.names import with_known
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
-from betahat.results.summaries import baselines
+from betahat.results.summaries import baselines, marks_gaps_in
 from betahat.results.wald_tests import ratios_if_asked
 
 if TYPE_CHECKING:

@@ -31,6 +31,8 @@ def interval_columns(
     model.require("predict_interval", "wald")
     assert has_coefficients(model)
     model.design.require_no_effects("predict_interval")
+    if model.design.instruments:  # whose only caveat is that they are weak
+        warn(*model.caveats, kind="weak_instruments")
     is_prediction = kind == "prediction" or (kind is None and model.is_least_squares)
     if is_prediction:
         values = _prediction_intervals(model, data, level, unseen)

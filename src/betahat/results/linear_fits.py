@@ -333,7 +333,7 @@ def linear_model_of(
 
     A model with absorbed fixed effects is refused too, unless the verb allows for them.
     """
-    model = cast("LinearModel", model_of(fit, verb, "coefficients"))
+    model = cast("LinearModel", model_of(fit, verb, "coefficients", way_out=way_out))
     if not absorbed:
         model.design.require_no_effects(verb)
     model.require(verb, *parts, way_out=way_out)

@@ -14,6 +14,7 @@ from betahat.base.errors import counted
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Rows, Scorer, Unseen, training_rows
+from betahat.design.expressions import evaluate
 from betahat.design.subsets import without_random
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
@@ -303,6 +304,9 @@ class LinearModel(Model):
         values = block.dot(self.centred, keep_ties=keep_ties)
         if block.offset is not None:
             values += block.offset
+            if not self.link.vanishes and np.isneginf(block.offset).any():
+                for expr in self.design.offsets:  # which refuses the log of zero, as in any term
+                    evaluate(expr, block.batch, self.design.state)
         if self.parts.random:
             values += self.random.of_rows(block)
         if self.effects:

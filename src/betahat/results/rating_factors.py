@@ -16,6 +16,7 @@ from betahat.design.layout import Placed
 from betahat.design.profile import Profile, Tally
 from betahat.design.variables import Variable
 from betahat.formula import columns_of
+from betahat.results.summaries import marks_gaps_in
 from betahat.sources import Batch
 
 _PLAIN_POINTS = 5  # along a column of which only the range is known
@@ -105,6 +106,8 @@ def _of_levels(variable: Variable, tally: Tally | None) -> RatingFactor:
     levels = variable.levels or ()
     places, shown = {level: code for code, level in enumerate(levels)}, in_reading_order(levels)
     codes, labels = np.array([places[level] for level in shown]), list(map(label_text, shown))
+    if marks_gaps_in(variable):
+        labels = ["missing" if level else "known" for level in shown]
     amounts = _amounts(tally, len(levels))[:, codes]
     return RatingFactor(variable.expr.text, variable, codes, labels, int(codes.argmin()), *amounts)
 

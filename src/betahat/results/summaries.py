@@ -12,6 +12,7 @@ from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
 from betahat.families.family import Family
+from betahat.formula import Call
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.wald import estimates_grid
 
@@ -33,6 +34,12 @@ def baselines(
         for index, variable in enumerate(design.variables)
         if variable.levels and index in contrasted and not variable.sums_to_zero
     ]
+
+
+def marks_gaps_in(variable: Variable) -> str | None:
+    """Return x, if the variable is is.na(x)."""
+    expr = variable.expr
+    return expr.args[0].text if isinstance(expr, Call) and expr.function == "is.na" else None
 
 
 def family_facts(family: Family, ratio: str | None) -> list[tuple[str, str]]:

@@ -166,7 +166,7 @@ def linear(terms: DesignSql, model: LinearModel) -> list[Sql]:
     """Give each equation's value, as `LinearModel.linear` does."""
     query, values = terms.query, []
     for centred in model.centred:
-        parts = [terms.dot(centred), *terms.offsets(model.link.name in ("log", "cloglog"))]
+        parts = [terms.dot(centred), *terms.offsets(model.link.vanishes)]
         if model.parts.random:
             parts += _random_effects(terms, model)
         if model.effects:
