@@ -1,6 +1,7 @@
 """How text is laid out, and how its cells are typed."""
 
 import datetime as dt
+import weakref
 
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pytest
 from reading import notes, read, text
 
 import betahat as bh
+from betahat.sources.csv import cells as csv_cells
+from betahat.sources.csv import evidence, reader
 
 
 def column(*cells, separator=",", **options):
@@ -256,3 +259,46 @@ def test_augment_types_numbers_and_keeps_codes(saved):
 def test_prediction_reads_columns_as_they_were_fitted():
     fit = bh.ols("y ~ g", pd.DataFrame({"g": ["1", "1", "b", "b"], "y": [1, 3, 5, 7]}))
     assert fit.predict(text("g,z\n1,0\n1,0\n")).tolist() == pytest.approx([2, 2])
+
+
+@pytest.mark.parametrize("note", ["a\nb", "a\rb", "a\r\nb", 'a "b"', "a, b", "a" * 2500], ids=len)
+def test_quoted_and_long_cells_are_whole_wherever_a_block_ends(small_sizes, note):
+    cells = [note.replace('"', '""')] * 600
+    assert read(column(*cells))["x"] == [note] * 600
+
+
+@pytest.mark.parametrize("start", range(56, 72))
+def test_a_quote_is_judged_alike_at_any_offset(start):
+    padding = "x" * start
+    found = read(text(f'a,b\n{padding},"1,2"\n{padding}" wide,b\n{padding}, "c,d"\n', text="b"))
+    assert found == {"a": [padding, f'{padding}" wide', padding], "b": ["1,2", "b", "c,d"]}
+
+
+@pytest.mark.parametrize("first_word", [100, 2900])
+def test_late_words_leave_other_columns_parsed_as_numbers(small_sizes, monkeypatch, first_word):
+    examined = set()
+
+    def examine_text(cells, *others):
+        examined.update(cells.dictionary.to_pylist())
+        return evidence.examine_text(cells, *others)
+
+    monkeypatch.setattr(reader, "examine_text", examine_text)
+    rows = "".join(f"{n}.25,{'late' * (n >= first_word)}\n" for n in range(3000))
+    found = read(text(f"x,note\n{rows}"))
+    assert found["x"] == [n + 0.25 for n in range(3000)]
+    assert found["note"] == [None] * first_word + ["late"] * (3000 - first_word)
+    assert examined == {"", "late"}
+
+
+def test_series_that_start_at_different_rows_do_not_keep_the_text(small_sizes, monkeypatch):
+    alive, most = weakref.WeakSet(), []
+
+    def split(chunk, *others):
+        alive.add(chunk)
+        most.append(len(alive))
+        return csv_cells.split(chunk, *others)
+
+    monkeypatch.setattr(reader, "split", split)
+    rows = (",".join("1.25" * (n >= 200 * k) for k in range(30)) for n in range(6000))
+    read(text("\n".join([",".join(f"x{k}" for k in range(30)), *rows])))
+    assert len(most) > 30 and max(most) < 10

@@ -48,15 +48,16 @@ class TextFile:
         notes += self.layout.notes
         blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
         layout, name, last = self.layout, self.file.name, None
-        for chunk in chunks(blocks, layout.separator, layout.first_line, name):
+        number = 0
+        for number, chunk in enumerate(chunks(blocks, layout.separator, layout.first_line, name)):
             if last:
-                yield FileChunk(self, last)
+                yield FileChunk(self, number - 1, last)
             last = chunk
         if last:
             last_line = last.line + last.data.rstrip(b"\r\n").count(b"\n")
             last, footer = without_footer(last, layout, self.options.footer, name)
             notes += footer
-            yield FileChunk(self, replace(last, last_line=last_line))
+            yield FileChunk(self, number, replace(last, last_line=last_line))
 
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
@@ -69,10 +70,17 @@ class FileChunk:
     """A chunk on its way through the parser, with what an error needs to name one of its rows."""
 
     text: TextFile
-    chunk: Chunk
+    number: int  # in its file
+    held: Chunk | None  # let go once parsed, as each column's evidence may point to another chunk
     rows_before: int = 0  # known once the earlier chunks are done
     n_rows: int | None = None  # stays None if the rows are ragged
     n_empty: int = 0
+
+    @property
+    def chunk(self) -> Chunk:
+        """The text, read again if it is no longer held."""
+        self.held = self.held or next(islice(self.text.chunks([]), self.number, None)).chunk
+        return self.held
 
     def row_name(self, row: int) -> str:
         """Name a row by its number in the data and its line in the file."""
@@ -161,21 +169,27 @@ def split(
     typed = as_text | {str(index): dtype for index, dtype in (plain or {}).items()}
     parse = partial(_parse, layout=layout, missing=missing, is_plain=chunk.is_plain)
     table = parse(data, typed)
-    if table is None and len(layout.widths) > 1:
+    if isinstance(table, str) and len(layout.widths) > 1:
         data = with_final_separators(data, layout.separator, layout.widths[-1])
         table = parse(data, typed)
     n_empty = 0
     # Searching the text for empty rows is slow, so it is done only if there may be some.
-    if len(layout.header) > 1 and (table is None or _has_blank_row(table)):
+    if len(layout.header) > 1 and (isinstance(table, str) or _has_blank_row(table)):
         empty_row = rf'\n(?:[ \t{re.escape(layout.separator)}]|"")++(?=\r?\n)'
         filled = remove_unquoted(empty_row, b"\n" + data, layout.separator)
         if len(filled) <= len(data):
             n_empty = data.count(b"\n") + 1 - filled.count(b"\n")
             data = filled
             table = parse(data, typed)
-    if table is None and plain:
+    # Text is many times slower to examine, so the other columns keep their types, unless their text
+    # may be needed to settle the decimal mark. Each try costs a parse, so only a few are made.
+    for _ in range(len(typed).bit_length() if layout.decimal_is_sure else 0):
+        if isinstance(table, str) and typed.get(table, text) != text:
+            typed[table] = text
+            table = parse(data, typed)
+    if isinstance(table, str) and typed != as_text:
         table = parse(data, as_text)
-    return None if table is None else (table, n_empty)
+    return None if isinstance(table, str) else (table, n_empty)
 
 
 def _has_blank_row(table: pa.Table) -> bool:
@@ -211,7 +225,8 @@ def _parse(
     layout: FileLayout,
     missing: Collection[str],
     is_plain: bool,
-) -> pa.Table | None:
+) -> pa.Table | str:
+    """Parse text. On failure, give the name of the column at fault, or "" if there is none."""
     width = len(layout.header)
     wanted = types | ({str(width): pa.null()} if layout.trailing_separator else {})
     if not data:
@@ -234,6 +249,7 @@ def _parse(
                 decimal_point=layout.decimal,
             ),
         )
-    except pa.ArrowInvalid:
-        return None
+    except pa.ArrowInvalid as error:
+        found = re.match(r"In CSV column #(\d+)", str(error))
+        return found[1] if found else ""
     return table.select(list(types)).combine_chunks()

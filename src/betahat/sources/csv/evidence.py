@@ -68,12 +68,12 @@ class Evidence:
         """Take in the evidence of the next chunk."""
         self.filled += later.filled
         self.n_na += later.n_na
-        self.read += later.read
+        self.read.update(later.read)
         self.firsts = later.firsts | self.firsts
         self.signs |= {sign: cell for sign, cell in later.signs.items() if sign not in self.signs}
         if len(self.values) < MOST_DISTINCT:
             self.values |= later.values
-        if len(self.words) < MOST_DISTINCT:
+        if later.words and len(self.words) < MOST_DISTINCT:
             self.words += later.words
         self.lengths |= later.lengths
         self.fractional |= later.fractional
@@ -85,29 +85,25 @@ Examined = tuple[Evidence, dict[str, Column]]
 
 def examine_floats(values: Floats, mark: str, chunk: FileChunk) -> Examined | None:
     """Examine a column that Arrow parsed as floats. None if its text is needed to decide."""
-    present = values == values
-    filled = int(np.count_nonzero(present))
-    evidence = Evidence(filled, Counter({mark: filled}), lengths={0} if filled else set())
-    evidence.values = set(values[:64][present[:64]].tolist())
+    present, whole, sizes = values == values, values == np.rint(values), np.abs(values)
+    filled, other = int(np.count_nonzero(present)), "," if mark == "." else "."
+    evidence = Evidence(filled, values=set(values[:64][present[:64]].tolist()))
+    evidence.read[mark], evidence.read[other] = filled, int(np.count_nonzero(whole))
 
-    def first(where: Bools) -> Cell:
+    def first(where: Bools) -> Cell | None:
         row = int(where.argmax())
-        return Cell(f"{values[row]:.15g}".replace(".", mark), chunk, row)
+        return Cell(f"{values[row]:.15g}".replace(".", mark), chunk, row) if where[row] else None
 
-    if filled:
-        evidence.firsts |= dict.fromkeys(DATE_ORDERS, first(present))
-        if (nonzero := (values != 0) & present).any():
-            evidence.signs[""] = first(nonzero)
-    other = "," if mark == "." else "."
-    whole = values == np.rint(values)
-    evidence.read[other] = int(np.count_nonzero(whole))
+    if cell := first(present):
+        evidence.firsts, evidence.lengths = dict.fromkeys(DATE_ORDERS, cell), {0}
+    if cell := first(sizes > 0):
+        evidence.signs[""] = cell
     if evidence.read[other] < filled:
         # A smaller number may have been written as 1e-07, which shows no decimal mark.
-        marked = present & ~whole & (np.abs(values) >= 1e-4)
-        if not marked.any():
+        if not (cell := first(~whole & (sizes >= 1e-4))):
             return None
-        evidence.firsts[other] = first(marked)
-    elif (np.abs(values) >= EXACT_WHOLE).any():
+        evidence.firsts[other] = cell
+    elif (sizes >= EXACT_WHOLE).any():
         return None
     elif filled == len(values):
         return evidence, {mark: values.astype(np.int64)}

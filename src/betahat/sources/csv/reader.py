@@ -181,13 +181,17 @@ class TextSource(Source):
         kinds: dict[str, Kind] = {n: "text" for n, own in columns.items() if own in self._as_text}
         kinds |= expect
         readings: dict[str, str] = {}
+        typed = list(columns)
         while True:
-            parsed = self._parse(columns, kinds, readings)
+            parsed = self._parse(columns, kinds, readings, typed)
             with closing_on_error(parsed.spool.close):
                 readings = self._choose_readings(parsed, kinds, strict)
             if readings == parsed.readings and parsed.complete:
                 break
             parsed.spool.close()
+            # All but settled numbers are now parsed as text, so that their evidence is final.
+            mark = self._layout.decimal if self._layout.decimal_is_sure else None
+            typed = [name for name in typed if readings[name] == mark]
         of_file = Convention(self._options.missing)
         if parsed.decimal and not self._layout.from_sheet:
             of_file = replace(of_file, decimal=parsed.decimal, separator=self._layout.separator)
@@ -227,15 +231,19 @@ class TextSource(Source):
         return NoRowsError(f"{self._files[0].file.name} has a header but no rows.")
 
     def _parse(
-        self, columns: Mapping[str, str], kinds: Mapping[str, Kind], readings: Mapping[str, str]
+        self,
+        columns: Mapping[str, str],
+        kinds: Mapping[str, Kind],
+        readings: Mapping[str, str],
+        typed: Sequence[str],
     ) -> _Parse:
+        """Parse every chunk once. Arrow may itself convert the columns that are `typed`."""
         of_file = self._options, self._layout.decimal, self._layout.from_sheet
         uses = {name: self._uses.get(name, Use()) for name in columns}
         blank = {n: TextColumn(n, Evidence(), kinds.get(n), uses[n], *of_file) for n in columns}
         parsed = _Parse(blank, dict(readings))
         indices = {name: self.name_indices[own][0] for name, own in columns.items()}
-        # A second parse reads every column as text, so that its evidence is final.
-        types = {} if readings else {n: self._plain_type(indices[n], kinds.get(n)) for n in columns}
+        types = {name: self._plain_type(indices[name], kinds.get(name)) for name in typed}
         plain = {name: dtype for name, dtype in types.items() if dtype}
         # Arrow would read 007 as 7, so labels that look like numbers are parsed as strings.
         plain |= {n: pa.string() for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
@@ -249,7 +257,7 @@ class TextSource(Source):
                 piece.rows_before = parsed.n_rows
                 if piece.n_rows is None:
                     raise piece.ragged_error()
-                n_empty += piece.n_empty
+                n_empty, piece.held = n_empty + piece.n_empty, None
                 if piece.n_rows:
                     _add_chunk(parsed, examined, piece.n_rows)
                 if parsed.n_rows >= self._enough_rows:

@@ -134,7 +134,7 @@ class Spool:
             self.n_rows += n_rows
             self._pending.append(columns)
             self._pending_bytes += sum(map(_bytes, columns.values()))
-        if self._pending_bytes >= tuning.SPOOL_PART_BYTES // 4:
+        if self._pending_bytes >= tuning.SPOOL_PART_BYTES // 8:
             self._flush()
 
     def parts(self, finish: Callable[[Columns], Columns]) -> LocalRows:
