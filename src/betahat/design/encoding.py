@@ -188,8 +188,13 @@ class Encoding:
 
     def completeness(self, roles: Roles) -> Completeness:
         """Say what a row must have to be fitted or judged, with the columns of `roles`."""
+        named = tuple(roles.named().values())
+        return self._fittable.also(Completeness(named, (), {})) if named else self._fittable
+
+    @cached_property
+    def _fittable(self) -> Completeness:
         exprs = [self.response.expr, *self.with_instruments._needed, *map(Name, self.keys)]
-        return Completeness.of(exprs, self.state, roles.named().values())
+        return Completeness.of(exprs, self.state)
 
     @property
     def values_a_row(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class Roles:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Roles":
         """Check a model's options, and keep those that say how rows are taken."""
+        if not options:
+            return NO_ROLES
         check_options(options)
         kept = {name: as_python(x) for name, x in options.items() if name in _ROLES}
         if isinstance(cluster := kept.get("cluster"), list | tuple):
@@ -74,13 +77,17 @@ class Roles:
 
     def named(self) -> dict[str, str]:
         """Return the roles in use that name columns, with those columns."""
+        return self._named.copy()
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
         crossed = {f"cluster {at}": name for at, name in enumerate(self.clusters[1:], 2)}
         keys = {f"by {at}": name for at, name in enumerate(self.by, 1)}
-        return self.weight_columns() | self._columns(_LABELS) | crossed | keys
+        return self._columns(_AMOUNTS) | self._columns(_LABELS) | crossed | keys
 
     def weight_columns(self) -> dict[str, str]:
         """Return the roles that are amounts, for which zero leaves a row out."""
-        return self._columns(_AMOUNTS)
+        return self._columns(_AMOUNTS) if self._named else {}
 
     def keyword(self, role: str) -> str:
         """Return the option by which the user gave a role."""

@@ -12,6 +12,7 @@ from betahat.base.errors import DataError, counted, listing
 from betahat.sources.batch import Field
 from betahat.sources.dispatch import as_source
 from betahat.sources.frames.columns import is_a
+from betahat.sources.frames.in_memory import pandas_names
 
 
 def with_columns(
@@ -54,22 +55,26 @@ def _extended_pandas(frame: Any, added: Mapping[str, Array]) -> Any:
     """Join the columns as blocks, since adding each takes longer than scoring a few rows."""
     import pandas as pd
 
-    parts, levels = [frame], tuple(frame.columns.names)
+    parts, header = [frame], frame.columns
     for _, run in groupby(added, lambda name: added[name].dtype):
-        names = tuple(run)
-        block = np.array([added[name] for name in names]).T
-        parts.append(pd.DataFrame(block, frame.index, _header(names, levels), copy=False))
-    return pd.concat(parts, axis=1).__finalize__(frame)  # which keeps its attrs and flags
+        block = np.array([added[name] for name in run]).T
+        parts.append(pd.DataFrame(block, frame.index, copy=False))
+    joined, levels = pd.concat(parts, axis=1, ignore_index=True), tuple(header.names)
+    if isinstance(header.dtype, pd.StringDtype):
+        joined.columns = _header((*pandas_names(frame), *added), levels, header.dtype).view()
+    else:
+        joined.columns = header.append(_header(tuple(added), levels))
+    return joined.__finalize__(frame)  # which keeps its attrs and flags
 
 
 @lru_cache(maxsize=64)
-def _header(names: tuple[str, ...], levels: tuple[Hashable, ...]) -> Any:
-    """Make the index of some new columns, for a frame whose columns have these levels."""
+def _header(names: tuple[str, ...], levels: tuple[Hashable, ...], dtype: Any = None) -> Any:
+    """Make the index of some columns, for a frame whose columns have these levels."""
     import pandas as pd
 
     if n_below := len(levels) - 1:
         return pd.MultiIndex.from_tuples([(name, *[""] * n_below) for name in names], names=levels)
-    return pd.Index(names, name=levels[0])
+    return pd.Index(names, dtype, name=levels[0])
 
 
 def _require_rows(n_rows: int, added: Mapping[str, Array]) -> None:

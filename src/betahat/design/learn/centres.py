@@ -78,7 +78,7 @@ class Centres(NamedTuple):
         # A multiple of a power of two keeps integers exact, and is no one row's own value.
         steps = np.ldexp(0.5, np.frexp(spreads)[1])
         values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
-        smallest = np.abs(columns).min(axis=1, initial=np.inf, where=columns != 0)
+        smallest = np.where(columns, np.abs(columns), np.inf).min(axis=1)
         # Where most rows hold a huge fill value, centring on it would round the others away.
         values[np.abs(values) > tolerances.CENTRE_SWAMPING * smallest] = 0.0
         return cls(values + 0.0, spreads)

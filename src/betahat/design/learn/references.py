@@ -35,7 +35,7 @@ def with_named_references(design: Encoding, table: Table) -> Encoding:
 
     def recoded(term: Term) -> Term:
         own = [design.variables[index] for index in term.variables]
-        if len(own) < 2 or all(variable.setting("ref") is None for variable in own):
+        if all(variable.setting("ref") is None for variable in own):
             return term
         full = (
             is_full and not _is_spanned(design, table, own[:place] + own[place + 1 :])
@@ -43,7 +43,7 @@ def with_named_references(design: Encoding, table: Table) -> Encoding:
         )
         return Term(term.variables, tuple(full))
 
-    terms = tuple(map(recoded, design.terms))
+    terms = tuple(recoded(term) if len(term.variables) > 1 else term for term in design.terms)
     return design if terms == design.terms else replace(design, terms=terms)
 
 

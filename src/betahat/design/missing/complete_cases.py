@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Completeness:
             tuple(dict.fromkeys([*required, *columns])), tuple(dict.fromkeys(computed)), state
         )
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads."""
         read = (name for call in self.computed for name in columns_of(call))

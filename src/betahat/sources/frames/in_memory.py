@@ -107,6 +107,15 @@ def _records_source(records: Sequence[Any]) -> Frame:
     return Frame(list(map(str, keys)), fetch, len(records))
 
 
+def pandas_names(frame: Any) -> list[Any]:
+    """List a pandas frame's columns. Arrow lists its own strings several times sooner."""
+    names = frame.columns.values
+    is_arrow = type(names).__name__ == "ArrowStringArray"
+    if is_arrow and not (held := names.__arrow_array__()).null_count:
+        return list(held.to_pylist())
+    return list(frame.columns.tolist())
+
+
 def frame_source(data: Any) -> Frame | None:
     """Wrap a table in memory, or return None for anything else."""
     if isinstance(data, Mapping):
@@ -114,7 +123,7 @@ def frame_source(data: Any) -> Frame | None:
     if is_a(data, "pandas", "DataFrame"):
         # The public ways to a column build a Series, which on a few rows is a fifth of the work.
         fetch = getattr(data, "_get_column_array", lambda index: data.iloc[:, index])
-        return Frame(list(map(str, data.columns.tolist())), fetch, len(data))
+        return Frame(list(map(str, pandas_names(data))), fetch, len(data))
     if is_a(data, "polars", "DataFrame"):
         return Frame(data.columns, data.to_series, data.height)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
