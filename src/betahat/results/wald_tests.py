@@ -11,6 +11,7 @@ from betahat.base import tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, described_test, frame, number, p_text
 from betahat.base.errors import BetahatError, counted, listing, require_flag
+from betahat.design.rows import limit_blas_threads
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
@@ -213,14 +214,15 @@ def wald_shares(
     covariance: Inverse | None = None,
 ) -> Floats:
     """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
-    untestable = covariance is None and fit.covariance.is_untestable_jointly(contrasts)
-    covariance = fit.wald.compact if covariance is None else covariance
-    if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
-        return np.full(len(contrasts), np.nan)
-    departures, rotated, triangle = rotate(fit, contrasts, covariance)
-    if targets is not None:
-        departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
-    factored = orthogonalize(rotated)
+    with limit_blas_threads(fit.design, len(contrasts)):
+        untestable = covariance is None and fit.covariance.is_untestable_jointly(contrasts)
+        covariance = fit.wald.compact if covariance is None else covariance
+        if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
+            return np.full(len(contrasts), np.nan)
+        departures, rotated, triangle = rotate(fit, contrasts, covariance)
+        if targets is not None:
+            departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
+        factored = orthogonalize(rotated)
     return (departures @ factored.combinations) ** 2 / np.where(
         factored.independent, factored.squares, np.nan
     )

@@ -128,6 +128,10 @@ class Submodels:
         self, whole: SubmodelFit, others: Sequence[Ints]
     ) -> Iterator[SubmodelFit | None]:
         """Do as `peaks` for models within one. Those of a falling chain start from each other."""
+        if 4 * max(map(len, others), default=0) < self._size:
+            # Each step would work on all the columns, so models this narrow are sooner refitted.
+            yield from repeat(None, len(others))
+            return
         is_chain = all(np.isin(small, big).all() for big, small in pairwise(others))
         length = tuning.SUBMODEL_CHAIN_LINKS if is_chain else max(len(others), 1)
         for first in range(0, len(others), length):
