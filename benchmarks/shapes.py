@@ -1,5 +1,6 @@
 """Shapes, interfaces and kinds of data other than those of the targets."""
 
+import gzip
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -82,6 +83,35 @@ def interface(kind: str) -> Race:
 
 for kind in ("Arrow", "a 2-D array", "betahat.sklearn", "CSV", "Parquet"):
     shape(f"OLS 1M x 20 through {kind}")(partial(interface, kind))
+
+
+def csv_shape(n_rows: int, n_columns: int, kind: str = "") -> Race:
+    made = make(n_rows, n_columns)
+    frame, path = made.polars(made.number()), scratch() / "rows"
+    factors = ["g", "h"] if kind == "text" else []
+    frame = frame.with_columns(
+        pl.Series(name, made.rng.choice(["east", "north", "south", "west"], n_rows))
+        for name in factors
+    )
+    text = frame.write_csv(float_precision=6, quote_style="non_numeric").encode()
+    path.write_bytes(gzip.compress(text, 1) if kind == "gzip" else text)
+    used = ["x0", "x1", "x2"] if kind == "few" else frame.drop("y").columns
+
+    def read_and_fit() -> np.ndarray:
+        rows = pl.read_csv(path, columns=[*used, "y"])
+        x = rows.drop("y").to_dummies(factors).drop(f"{name}_east" for name in factors)
+        return intelex(x.to_numpy(), rows["y"].to_numpy())
+
+    return Race(
+        lambda: estimates(bh.ols(f"y ~ {' + '.join(used)}", path)),
+        [Peer("scikit-learn-intelex (no errors)", read_and_fit, None, 1e-4)],
+    )
+
+
+shape("OLS through CSV: 2M x 5 and two quoted factors")(partial(csv_shape, 2_000_000, 5, "text"))
+shape("OLS through CSV: 40,000 x 500")(partial(csv_shape, 40_000, 500))
+shape("OLS through CSV: 3 of 100 columns, 200k rows")(partial(csv_shape, 200_000, 100, "few"))
+shape("OLS through CSV: 500k x 20, gzip")(partial(csv_shape, 500_000, 20, "gzip"))
 
 
 @shape("OLS 1M x 20, 5% of rows with a missing value")

@@ -140,6 +140,14 @@ def test_a_file_cut_short_is_refused(form, tmp_path):
         read(path)
 
 
+@pytest.mark.parametrize("at", [12, 500, -6])
+def test_a_damaged_gzip_file_is_refused(saved, at):
+    packed = bytearray(gzip.compress(CSV))
+    packed[at] ^= 0xFF
+    with pytest.raises(bh.BetahatError, match=r"cannot be read|not a table"):
+        read(saved(bytes(packed)))
+
+
 def test_a_zip_archive_is_told_from_a_workbook(tmp_path):
     with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
         archive.writestr("rows.csv", CSV)

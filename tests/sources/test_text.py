@@ -261,7 +261,9 @@ def test_prediction_reads_columns_as_they_were_fitted():
     assert fit.predict(text("g,z\n1,0\n1,0\n")).tolist() == pytest.approx([2, 2])
 
 
-@pytest.mark.parametrize("note", ["a\nb", "a\rb", "a\r\nb", 'a "b"', "a, b", "a" * 2500], ids=len)
+@pytest.mark.parametrize(
+    "note", ["a\nb", "a\rb" * 40, "a\r\nb", 'a "b"', "a, b", "a" * 2500], ids=len
+)
 def test_quoted_and_long_cells_are_whole_wherever_a_block_ends(small_sizes, note):
     cells = [note.replace('"', '""')] * 600
     assert read(column(*cells))["x"] == [note] * 600

@@ -20,16 +20,13 @@ SCHEMA = "key long, part long, cell binary"
 
 def to_cells(key: int, value: object) -> Iterator[pa.RecordBatch]:
     """Yield the rows of a value, whose parts are numbered from 0."""
-    pickled, step = (
-        memoryview(pickle.dumps(value, 5)),
-        tuning.SPARK_CELL_BYTES * tuning.SPARK_CELLS_A_BATCH,
-    )
+    pickled = memoryview(pickle.dumps(value, 5))
+    step = tuning.SPARK_CELL_BYTES * tuning.SPARK_CELLS_A_BATCH
     for start in range(0, len(pickled), step):
         data = pickled[start : start + step]
-        offsets = np.append(np.arange(0, len(data), tuning.SPARK_CELL_BYTES), len(data)).astype(
-            np.int32
-        )
-        parts = np.arange(len(offsets) - 1) + start // tuning.SPARK_CELL_BYTES
+        starts = np.arange(0, len(data), tuning.SPARK_CELL_BYTES)
+        offsets = np.append(starts, len(data)).astype(np.int32)
+        parts = np.arange(len(starts)) + start // tuning.SPARK_CELL_BYTES
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         cells = pa.Array.from_buffers(pa.binary(), len(parts), buffers)
         yield pa.record_batch({"key": np.full(len(parts), key), "part": parts, "cell": cells})

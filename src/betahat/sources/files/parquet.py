@@ -3,11 +3,11 @@
 import base64
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import pyarrow as pa
@@ -56,16 +56,20 @@ class _TableFile:
         return pa.field(name, self.constants[name].type) if name in self.constants else None
 
     def batches(
-        self, wanted: pa.Schema, groups: range | None = None, size: int | None = None
+        self, wanted: pa.Schema, runs: Iterable[tuple[range, int]] = ()
     ) -> Iterator[pa.RecordBatch]:
-        """Yield rows with exactly the `wanted` columns and types, from Parquet `size` at a time."""
+        """Yield rows with exactly the `wanted` columns and types.
+
+        `runs` may choose Parquet row groups, and for each choice how many rows to read at a time.
+        """
         names = self._stored(wanted)
         with _opened(self.file) as stream:
             if self.groups is None:
                 found = _arrow_batches(stream, self.schema, names)
             else:
-                size = size or self.batch_rows(wanted)
-                found = _parquet_file(stream).iter_batches(size, groups, names)
+                read = _parquet_file(stream).iter_batches
+                chosen = runs or [(range(len(self.groups)), self.batch_rows(wanted))]
+                found = chain.from_iterable(read(size, groups, names) for groups, size in chosen)
             for rows in found:
                 yield pa.record_batch([self._column(rows, f) for f in wanted], schema=wanted)
 
@@ -301,10 +305,12 @@ class _Cursor:
                 del self._read_early[next(iter(self._read_early))]
 
     def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:
+        member = None
         for number, part in enumerate(self.parts[start:], start):
-            if part.first_part == number:
-                batches = part.member.batches(self._wanted, part.groups, len(part.rows))
-                rows = no_rows(self._wanted)
+            # A file is opened once, as that reads the description of every row group.
+            if part.member is not member:
+                member, rows = part.member, no_rows(self._wanted)
+                batches = member.batches(self._wanted, self._runs_from(number))
             pieces, needed = [], len(part.rows)
             while needed:
                 rows = rows if rows.num_rows else next(batches, None)
@@ -313,6 +319,15 @@ class _Cursor:
                 pieces.append(rows.slice(0, needed))
                 rows, needed = rows.slice(len(pieces[-1])), needed - len(pieces[-1])
             yield pieces
+
+    def _runs_from(self, start: int) -> Iterator[tuple[range, int]]:
+        """Yield the row groups that are left of one file, with the size of their parts."""
+        for number in range(start, len(self.parts)):
+            part = self.parts[number]
+            if part.member is not self.parts[start].member:
+                return
+            if part.first_part == number:
+                yield part.groups, len(part.rows)
 
 
 def _plan_parts(members: Sequence[_TableFile], wanted: pa.Schema) -> list[_Part]:

@@ -8,7 +8,6 @@ import os
 import re
 import stat
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,13 +18,16 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+from zlib_ng import zlib_ng
+
 from betahat.base.errors import BetahatError, DataError, suggestion
 from betahat.sources.files.options import how_to_set
 from betahat.sources.files.spool import TempFile, closing_on_error
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
+# zlib-ng unpacks gzip twice as fast as Python's own module, and that step cannot use a second core.
+_COMPRESSIONS = {rb"\x1f\x8b": "zlib_ng.gzip_ng", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
 
@@ -57,7 +59,7 @@ class File:
         with self.open() as stream:
             start = stream.read(10)
             stream.seek(0)
-            errors: list[type[Exception]] = [EOFError, zlib.error]
+            errors: list[type[Exception]] = [EOFError, zlib_ng.error]
             for magic, name in _COMPRESSIONS.items():
                 if re.match(magic, start):
                     library = import_module(name)
@@ -290,7 +292,7 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
                 raise DataError(f"{file.name} is not text in {encoding}. {ENCODING}") from None
         # Lines are counted by their line feeds, so each must end with one.
         if bare_returns is None:
-            bare_returns = bool(_BARE_RETURN.search(block))
+            bare_returns = b"\r" in block and bool(_BARE_RETURN.search(block))
         if b"\n" not in block:
             block = block.replace(b"\r", b"\n")
         elif bare_returns:

@@ -93,10 +93,8 @@ class _StatFile:
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
         """Yield the cells of some columns."""
-        size, raws = (
-            max(tuning.STAT_FILE_CHUNK_CELLS // max(len(names), 2), 1),
-            [self.names[n] for n in names],
-        )
+        size = max(tuning.STAT_FILE_CHUNK_CELLS // max(len(names), 2), 1)
+        raws = [self.names[name] for name in names]
         for start in count(0, size):
             chunk = self._call(usecols=raws, row_offset=start, row_limit=size)[0]
             n_rows = len(chunk[raws[0]])
