@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement, product
 from math import prod
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
@@ -394,6 +394,10 @@ def _mostly_unwritten(shape: tuple[int, int]) -> Floats:
     return np.frombuffer(mmap.mmap(-1, 8 * prod(shape), access=mmap.ACCESS_COPY)).reshape(shape)
 
 
+@overload
+def times(first: Floats, /, *factors: Floats | None) -> Floats: ...
+@overload
+def times(*factors: Floats | None) -> Floats | None: ...
 def times(*factors: Floats | None) -> Floats | None:
     """Multiply vectors, where None stands for all ones."""
     result = None

@@ -84,12 +84,12 @@ class CumulativeLikelihood(Likelihood):
         loss = -total(np.log(probability), total_weight)
         if not np.isfinite(loss):  # the cutpoints are out of order
             loss, slopes, bends = np.inf, np.zeros_like(slopes), np.zeros_like(slopes)
-        lower, upper = slopes if total_weight is None else slopes * total_weight
+        lower, upper = times(slopes, total_weight)
         gradient = np.append(block.tdot(upper - lower), self._by_cut(block.y, lower, -upper))
         if not information:
             return Point(loss, gradient, None)
         both = -lower * slopes[1]
-        bends = bends if total_weight is None else bends * total_weight
+        bends = times(bends, total_weight)
         low, high = lower * slopes[0] + bends[0], upper * slopes[1] - bends[1]
         from_below = block.group_sums(block.y, self.n_classes, high + both)[1:-1]
         from_above = block.group_sums(block.y, self.n_classes, low + both)[2:]
@@ -103,7 +103,7 @@ class CumulativeLikelihood(Likelihood):
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         slopes = self._rows(block, parameters, limit, False)[1]
         weights = block.scaled_weights(self.weight_scale)
-        lower, upper = slopes if weights is None else slopes * weights
+        lower, upper = times(slopes, weights)
         classes_below = np.arange(1, self.n_classes - 1)[:, None]
         extra = upper * (block.y == classes_below) - lower * (block.y == classes_below + 1)
         return Scores((lower - upper)[None], extra)

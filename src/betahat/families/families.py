@@ -11,7 +11,7 @@ from scipy import special
 
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats
-from betahat.design.block import weighted_sum
+from betahat.design.block import times, weighted_sum
 from betahat.families.family import Family, RowTerms
 from betahat.families.links import IDENTITY, INVERSE, LOG, LOGIT
 
@@ -22,10 +22,6 @@ _TINY = np.finfo(float).tiny
 def _y_log_ratio(y: Floats, excess: Floats, mean: Floats) -> Floats:
     """Return y log(y / mean) from `excess`, y − mean, without cancellation where they are close."""
     return np.asarray(y * np.log1p(np.maximum(excess / mean, _ABOVE_MINUS_ONE)))
-
-
-def _times_weights(values: Floats, weights: Floats | None) -> Floats:
-    return values if weights is None else values * weights
 
 
 def by_value(function: Callable[[Floats], Floats], y: Floats) -> Floats:
@@ -48,7 +44,7 @@ class Gaussian(Family):
         return (y - mean) ** 2 / 2
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
-        precisions = _times_weights(np.full(len(y), 1 / (2 * np.pi * dispersion)), weights)
+        precisions: Floats = times(np.full(len(y), 1 / (2 * np.pi * dispersion)), weights)
         return np.log(precisions) / 2
 
     def fitted_dispersion(self, deviance: float, nobs: float, total_weight: float) -> float:
@@ -92,7 +88,7 @@ class Poisson(Family):
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
         peaks = by_value(lambda k: special.xlogy(k, k) - k - special.gammaln(k + 1), y)
-        return _times_weights(peaks, weights)
+        return times(peaks, weights)
 
     @property
     def responses(self) -> tuple[str, Callable[[Floats], Bools]]:
@@ -138,7 +134,7 @@ class NegativeBinomial(Poisson):
                 ways - theta * np.log1p(k / theta) + special.xlogy(k, k / (k + theta))
             )
 
-        return _times_weights(by_value(peak, y), weights)
+        return times(by_value(peak, y), weights)
 
     @property
     def is_canonical(self) -> bool:
@@ -164,7 +160,7 @@ class Gamma(Family):
             shape * np.log(shape) - shape - special.gammaln(shape),
             np.log(shape / (2 * np.pi)) / 2 - dispersion / 12 * (1 - dispersion**2 / 30),
         )
-        return _times_weights(peak - np.log(y), weights)
+        return np.asarray(times(peak - np.log(y), weights))
 
     @property
     def is_canonical(self) -> bool:
@@ -182,7 +178,8 @@ class InverseGaussian(Family):
         return (y / mean - 1) ** 2 / (2 * y)
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
-        return _times_weights(-(np.log(2 * np.pi * dispersion) + 3 * np.log(y)) / 2, weights)
+        peaks: Floats = -(np.log(2 * np.pi * dispersion) + 3 * np.log(y)) / 2
+        return times(peaks, weights)
 
 
 class Tweedie(Family):

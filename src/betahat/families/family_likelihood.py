@@ -112,7 +112,7 @@ class FamilyLikelihood(Likelihood):
     def stacked_hessians(
         self, columns: Floats, information: Floats, total_weight: Floats | None
     ) -> Floats:
-        weights = information if total_weight is None else information * total_weight
+        weights = times(information, total_weight)
         return (columns * weights) @ columns.mT
 
     def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
@@ -131,16 +131,15 @@ class FamilyLikelihood(Likelihood):
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
         total_weight = outcomes.total_weight
-        gradient = -block.tdot(score if total_weight is None else score * total_weight)
+        gradient = -block.tdot(times(score, total_weight))
         gram = self.hessian(block, weights, total_weight) if information else None
         return Point(float(loss), gradient, gram)
 
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         outcomes = Outcomes(self.response(block), None, block.offset)
         _, score, information = self._terms_in_limit(block, outcomes, parameters, limit)
-        if (weights := self.weights(block)) is not None:
-            score, information = score * weights, information * weights
-        return Scores(score[None], information=information)
+        weights = self.weights(block)
+        return Scores(times(score, weights)[None], information=times(information, weights))
 
     def _terms_in_limit(
         self, block: Block, outcomes: Outcomes, coef: Floats, limit: SeparatingDirection | None

@@ -143,7 +143,7 @@ def are_not_counts(y: Floats, weights: Floats | None) -> Bools:
     if not (fractions := y != np.floor(y)).any():
         return np.asarray(fractions)
     # A rate or a share will do, if its weight is the exposure or the number of trials.
-    counts = y if weights is None else y * weights
+    counts = times(y, weights)
     return np.asarray(fractions & (np.abs(counts - np.rint(counts)) > 1e-3))
 
 

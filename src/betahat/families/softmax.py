@@ -84,7 +84,7 @@ class SoftmaxLikelihood(Likelihood):
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         residuals = self._terms_in_limit(block, parameters, limit).score[1:]
         weights = block.scaled_weights(self.weight_scale)
-        return Scores(residuals if weights is None else residuals * weights)
+        return Scores(times(residuals, weights))
 
     def seen(self, cells: Block) -> Bools:
         return self.responses(self.outcomes(cells)) > 0

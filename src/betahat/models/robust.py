@@ -93,7 +93,7 @@ class RobustModel(LinearModel):
         """
         (residuals,), (weights,) = self.weighted_residuals(block), self.row_weights(block)
         spread = self.basis.apply(block).quadratic(self.wald.inverse_information)
-        hat = spread if block.weights is None else spread * block.weights
+        hat = times(spread, block.weights)
         with np.errstate(divide="ignore", invalid="ignore"):
             scaled = residuals / self.sigma if self.sigma else np.where(weights, 0, residuals / 0)
             pulls = (scaled * weights) ** 2 * hat
@@ -265,7 +265,7 @@ def _equations(model: RobustModel, problem: Problem, found: Settled) -> tuple[Ro
         return Scores(pulls[None], information=block.weights)
 
     def slopes(block: Block) -> tuple[Gram, Gram]:
-        own: Any = times(psi(residuals(block) / scale)[1], block.total_weight)
+        own = times(psi(residuals(block) / scale)[1], block.total_weight)
         return block.gram(np.maximum(own, 0.0)), block.gram(np.maximum(-own, 0.0))
 
     rising, falling = problem.reduce(slopes)  # the bisquare's psi falls in its tails

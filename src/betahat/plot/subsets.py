@@ -1,14 +1,11 @@
 """The criteria by which terms were selected."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.assess.best_subsets import CRITERIA
 from betahat.assess.selection import Selection
-from betahat.base.errors import BetahatError
 from betahat.base.keywords import checks_keywords
 from betahat.plot import canvas
 
@@ -26,24 +23,19 @@ def selection(path: Selection, *, axes: object = None) -> Figure:
     axes : list of matplotlib.axes.Axes, optional
         One for each panel; by default a new figure. A search by AIC draws that in place of Cp.
     """
-    if not isinstance(path, Selection):
-        raise BetahatError(
-            f"plot.selection needs the result of bh.selection_path, not a {type(path).__name__}."
-        )
+    canvas.require(path, Selection, "selection", "the result of bh.selection_path")
     table = path.tidy()
     along, label, shown = "step", "Step", [path.criterion]
     if path.subsets:
         along, label = "size", "Coefficients, apart from the intercept"
         shown = ["aic" if path.criterion == "aic" else "cp", "bic", "adj_r_squared"]
-    panels: list[Axes] = canvas.panels(axes, len(shown), (4.2, 3.6), 3)
+    panels: list[Axes] = canvas.panels(axes, len(shown), (4.2, 3.6))
     for ax, name in zip(panels, shown, strict=True):
         x, y = table[along].to_numpy(), table[name].to_numpy()
         best = path._best_row(name)
         ax.plot(x, y, "o-", color=canvas.BLUE, markersize=3.5)
-        entries: list[tuple[Any, str]] = [
-            (ax.plot(x[best], y[best], "k*", ms=13, mfc="none")[0], f"Best: {along} {x[best]}")
-        ]
-        canvas.legend(ax, entries)
+        (mark,) = ax.plot(x[best], y[best], "k*", ms=13, mfc="none")
+        canvas.legend(ax, [(mark, f"Best: {along} {x[best]}")])
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         words = CRITERIA[name][0].upper() + CRITERIA[name][1:]
         title = f"{words} of the best subsets" if path.subsets else f"{words} at each step"

@@ -14,6 +14,7 @@ from betahat.base.errors import counted, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Encoding, Rows, Unseen
+from betahat.design.block import times
 from betahat.families.links import IDENTITY
 from betahat.families.loss import SeparatingDirection
 from betahat.formula import columns_of
@@ -157,8 +158,7 @@ def _measures(model: LinearModel | None, chosen: Sequence[Predictor], block: Blo
             working = (y - mean) / slope
             if model.design.n_classes:
                 information = np.nan_to_num(slope**2 / model.family.variance(mean), posinf=0.0)
-    if block.weights is not None:
-        information = information * block.weights
+    information = times(information, block.weights)
     numbers = (each.numbers(block.batch) for each in chosen if not each.discrete)
     return [np.where(np.isfinite(working), working, np.nan), information, *numbers]
 

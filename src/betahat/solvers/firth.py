@@ -83,7 +83,6 @@ def penalized(objective: Objective, coef: Floats, _: bool = True) -> Point:
         failure, success = likelihood.probabilities(block, coef[None], None)
         weights = likelihood.scores(block, coef, None).information
         leverage = times(block.quadratic(inverse), weights, block.counts)
-        assert leverage is not None
         stiffness = np.abs(leverage) * success * failure
         return block.tdot(leverage * (success - 0.5)), block.gram(stiffness)
 

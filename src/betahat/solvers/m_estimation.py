@@ -252,6 +252,6 @@ def _reweighted(
     psi: Psi, residuals: Callable[[Block], Floats], scale: float, block: Block
 ) -> tuple[Gram, Floats, float]:
     values = residuals(block)
-    weights: Any = times(psi(values / scale)[0], block.counts)
+    weights = times(psi(values / scale)[0], block.counts)
     pull = block.tdot(weights * times_root_weight(block, values))
     return block.gram(times(weights, block.weights)), pull, float(weights.sum())

@@ -16,6 +16,7 @@ from betahat.base import tolerances
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, counted, listing
 from betahat.design import Block, Encoding, Rows
+from betahat.design.block import times
 from betahat.families.loss import Scores
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.absorb.within import Absorbed, absorb, with_columns
@@ -71,7 +72,7 @@ class Axes:
         def summarize(block: Block) -> Floats:
             last = block.with_response().select(places).to_dense()
             weights = block.total_weight
-            return basis.apply(block).tdot(last if weights is None else last * weights).T
+            return basis.apply(block).tdot(times(last, weights)).T
 
         products = self.span.gram[np.ix_(basis.kept, places)]
         if len(basis.replaced):
@@ -129,7 +130,7 @@ class Axes:
 def residual_scores(block: Block) -> Scores:
     """Return the scores of a block from `Axes.shown`."""
     weights = block.weights
-    return Scores((block.y if weights is None else block.y * weights)[None], information=weights)
+    return Scores(times(block.y, weights)[None], information=weights)
 
 
 def _factored(rows: Rows) -> tuple[Rows, Span, Absorbed | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.design import Encoding
-from betahat.design.block import weighted_sum
+from betahat.design.block import times, weighted_sum
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import are_not_counts
@@ -90,9 +90,9 @@ def _evaluate(
     def derivatives(tile: Tile) -> list[Floats]:
         tile, weights = tile._replace(x=tile.x[:, :width]), tile.total_weight
         loss, score, information = likelihood.terms(tile.outcomes, tile.dot(every), observed)
-        found = [loss, -tile.tdot(score if weights is None else score * weights)]
+        found = [loss, -tile.tdot(times(score, weights))]
         if needs_hessians:
-            found.append(tile.gram(information if weights is None else information * weights))
+            found.append(tile.gram(times(information, weights)))
         return found
 
     sums = tiles.sums(derivatives, wanted)[live]
@@ -276,13 +276,12 @@ def _closing_pass(
 
 def _meat(tile: Tile, kind: str, bread: Floats, score: Floats, information: Floats) -> Floats:
     """Sum the outer products of each group's scores; NaN if a row has a leverage of one."""
-    if tile.weights is not None:
-        score, information = score * tile.weights, information * tile.weights
+    score, information = times(score, tile.weights), times(information, tile.weights)
     squares, exact = squared_scores(
         score, kind, lambda: (bread @ tile.x * tile.x).sum(axis=1) * information
     )
     squares[exact] = np.nan
-    return tile.gram(squares if tile.counts is None else squares * tile.counts)
+    return tile.gram(times(squares, tile.counts))
 
 
 def _by_group(tiles: Tiles, groups: Ints, values: Array) -> Array:

@@ -102,14 +102,14 @@ def maximize_conditional(
 
     def arrays(block: Block) -> tuple[Array, ...]:
         ones, y = block.ones, likelihood.response(block)
-        trials = np.asarray(times(ones, block.trials, block.counts))
+        trials = times(ones, block.trials, block.counts)
         return (
             within_columns(found.basis, found.by_level, block)[1:-1][free],
             0 * ones if block.offset is None else block.offset,
             np.rint(trials * y),
             np.rint(trials * (1.0 - y)),
             block.absorbed[0],
-            np.asarray(times(ones, block.scaled_weights(likelihood.weight_scale))),
+            times(ones, block.scaled_weights(likelihood.weight_scale)),
             np.asarray(limit.excluded(block).any(axis=0)) if limit else ones == 0,
         )
 

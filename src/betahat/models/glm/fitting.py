@@ -244,8 +244,7 @@ def _from_responses(rows: Rows, likelihood: FamilyLikelihood, found: Optimum) ->
         y = likelihood.response(block)
         eta = family.link.apply(y)
         weights = family.terms(y, eta.copy()).information
-        if (prior := times(likelihood.weights(block), block.counts)) is not None:
-            weights = weights * prior
+        weights = times(weights, times(likelihood.weights(block), block.counts))
         target = eta if block.offset is None else eta - block.offset
         return block.gram(weights), block.tdot(target * weights)
 

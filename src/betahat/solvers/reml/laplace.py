@@ -13,7 +13,7 @@ from betahat.design.subsets import without_terms
 from betahat.families.families import Poisson
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.families.response import first_constant, tally_response, typical_mean
+from betahat.families.response import first_constant, with_response
 from betahat.solvers.basis import Basis, is_small
 from betahat.solvers.maximum_likelihood import best_of
 from betahat.solvers.reml import search
@@ -35,14 +35,11 @@ from betahat.solvers.reml.system import System
 
 def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None = None) -> Estimate:
     """Maximise the approximate likelihood. `event` is the class that counts as a success."""
-    plain, likelihood = without_terms(rows), FamilyLikelihood(family, event)
-    tally = tally_response(plain, likelihood, whole_counts=True)
-    typical = typical_mean(family, tally, rows.design.response.expr.text)
+    plain = without_terms(rows)
+    likelihood, tally = with_response(plain, FamilyLikelihood(family, event), whole_counts=True)
     refuse_sampling_weights(rows, likelihood, tally)
     first = replace(family, parameter=1.0) if family.estimates_parameter else family
-    likelihood = replace(
-        likelihood, family=first, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0
-    )
+    likelihood = replace(likelihood, family=first)
     constant = first_constant(plain, likelihood, tally)
 
     def refuse_degenerate(criterion: Criterion) -> None:
