@@ -63,6 +63,7 @@ SHRUNK = {
     "WHITENING_ROWS": 20,
     "UNCHAINED_EFFECTS": 0,
     "LEVEL_RUN_VALUES": 10,
+    "SPARSE_VALUE_COST": 1,
     "CROSSED_PAIRS": 10,
     "SPARSE_RUN_VALUES": 40,
     # Quantiles and ranks

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.base import tolerances
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats
 from betahat.design import Block
 from betahat.design.block import indicator_matrix
@@ -57,6 +57,19 @@ class Scaling:
     spans: Sequence[slice]
     fixed: Floats
 
+    @cached_property
+    def _factor(self) -> Any:
+        """`fixed`, to multiply by. It only reorders the columns that no smooth penalises."""
+        if tuning.SPARSE_VALUE_COST * np.count_nonzero(self.fixed) >= self.fixed.size:
+            return self.fixed
+        from scipy.sparse import csr_array
+
+        return csr_array(self.fixed)
+
+    def around_fixed(self, matrix: Floats) -> Floats:
+        """Do as `around` for the fixed columns alone."""
+        return np.asarray(self._factor @ matrix @ self._factor.T)
+
     @property
     def n_random(self) -> int:
         """The number of crossed random effects."""
@@ -69,7 +82,7 @@ class Scaling:
             own, out = values[span].reshape(len(root), -1), result[span].reshape(len(root), -1)
             (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, out)
         if len(values) > self.n_random:
-            fixed = self.fixed.T if transposed else self.fixed
+            fixed = self._factor.T if transposed else self._factor
             result[self.n_random :] = fixed @ values[self.n_random :]
         return result
 
@@ -80,7 +93,8 @@ class Scaling:
             own = result[:, span].reshape(len(result), len(root), -1)  # a view
             (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, own)
         if len(matrix) > self.n_random:
-            result[:, self.n_random :] @= self.fixed if transposed else self.fixed.T
+            own = result[:, self.n_random :]
+            own[:] = own @ (self._factor if transposed else self._factor.T)
         return result
 
 
@@ -156,7 +170,7 @@ class System:
     def fixed_inverse(self) -> Floats:
         """The fixed columns' block of H⁻¹."""
         q = self.scaling.n_random
-        return self.scaling.fixed @ _inverse(self.lower[q:, q:]) @ self.scaling.fixed.T
+        return self.scaling.around_fixed(_inverse(self.lower[q:, q:]))
 
     @property
     def fixed_inverse_root(self) -> Floats:
@@ -245,12 +259,14 @@ class System:
                 spread = self._variance_of(index + 1, stage.later, fixed, self.products.pairs)
                 own = own - levels.multiply(spread, left.swapaxes(0, 1))
             result.append(levels.multiply(left, own))
+        if not self.scaling.roots:
+            return result
         size = self._integrated(restricted)
+        through = self.scaling.times(self._scaled_inverse(restricted))
         for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
             # Z'PZ D is a block of dense @ H⁻¹. D is undone along its axes, which loses no digits.
-            through = self.scaling.times(self._scaled_inverse(restricted)[:, span])
             shape = (size, len(root), -1)
-            pair = self.dense[:size, span].reshape(shape), through.reshape(shape)
+            pair = self.dense[:size, span].reshape(shape), through[:, span].reshape(shape)
             undo = (root / np.square(root).sum(axis=0)).T
             result.append(np.einsum("ijl,jk->ikl", np.einsum("mil,mjl->ijl", *pair), undo))
         return result
