@@ -60,11 +60,13 @@ def _refine(
         gradient = (exact * lifts).total(_sum_rows).rounded()
         working = solve(gradient)
         step = working @ lifts
-        coef = coef + step
+        before, coef = coef, coef + step
         gained = float(gradient @ working)
-        if (
-            np.abs(step) <= tolerances.REFINEMENT_STEP * np.abs(coef)
-        ).all() and gained <= tolerances.REFINEMENT_STEP * squares:
+        # An exact fit has only rounding to gain, and would repeat a step too small to take.
+        if (coef == before).all() or (
+            (np.abs(step) <= tolerances.REFINEMENT_STEP * np.abs(coef)).all()
+            and gained <= tolerances.REFINEMENT_STEP * squares
+        ):
             break
     return coef, max(squares - gained, 0.0)
 
