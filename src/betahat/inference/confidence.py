@@ -11,13 +11,13 @@ from scipy import special
 from betahat.base import limits
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
-from betahat.base.errors import BetahatError, require_count, require_share, warn
+from betahat.base.errors import BetahatError, require_count, require_share
 from betahat.base.keywords import checks_keywords
 from betahat.resampling.shortcuts.profiles import profile_ends
 from betahat.results.fit import Fit
 from betahat.results.hypotheses import find_coefficients
 from betahat.results.linear_fits import linear_model_of
-from betahat.results.overdispersion import other_caveats
+from betahat.results.overdispersion import caveats_for_heading
 from betahat.results.wald_tests import (
     ratios_if_asked,
     require_estimated,
@@ -101,12 +101,8 @@ def profile_intervals(
     }
     from betahat.base.headed_frame import headed
 
-    # As in `anova`, overdispersion is a note, and the rest must reach those who print nothing.
-    warned = warn(*other_caveats(model))
-    heading = Summary(
-        f"{100 * level:g}% profile-likelihood intervals",
-        notes=[note for note in model.caveats if note not in warned],
-    )
+    title = f"{100 * level:g}% profile-likelihood intervals"
+    heading = Summary(title, notes=caveats_for_heading(model))
     return headed(frame({**names, **estimates, **ends}), heading)
 
 

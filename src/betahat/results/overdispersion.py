@@ -7,6 +7,7 @@ from scipy import special
 
 from betahat.base.arrays import Array, Floats
 from betahat.base.display import number
+from betahat.base.errors import warn
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import weighted_sum
 from betahat.families.family import Family
@@ -92,6 +93,12 @@ def with_overdispersion_note(model: M, rows: Rows) -> M:
 def other_caveats(model: Model) -> list[str]:
     """List the caveats for a result that does not rest on the family's variance."""
     return [note for note in model.caveats if not note.startswith(HEADING)]
+
+
+def caveats_for_heading(model: Model) -> list[str]:
+    """Warn of the caveats that must reach those who never print a frame, and return the rest."""
+    warned = warn(*other_caveats(model))  # overdispersion is only a note on the fit too
+    return [note for note in model.caveats if note not in warned]
 
 
 def overdispersion_note(design: Encoding, family: Family, dispersion: float) -> str:

@@ -20,7 +20,6 @@ from betahat.base.errors import (
     listing,
     quoted,
     require_choice,
-    warn,
 )
 from betahat.base.keywords import checks_keywords
 from betahat.design import Block, Encoding, Rows
@@ -36,7 +35,7 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
-from betahat.results.overdispersion import other_caveats
+from betahat.results.overdispersion import caveats_for_heading
 from betahat.results.wald_tests import require_estimated, require_regular, wald_shares
 from betahat.sources import Table, as_source
 
@@ -107,10 +106,7 @@ def anova(*fits: Fit, data: object = None, kind: str = "sequential") -> "pl.Data
         raise BetahatError(
             f"kind={quoted(kind)} tests the terms of one fit. Leave it out to compare fits."
         )
-    # Overdispersion is a note, as on the fit. The rest must reach those who never print the frame.
-    warned = warn(*other_caveats(ordered[-1]))
-    notes = [note for note in ordered[-1].caveats if note not in warned]
-    heading = replace(heading, notes=[*heading.notes, *notes])
+    heading = replace(heading, notes=[*heading.notes, *caveats_for_heading(ordered[-1])])
     return headed(frame(columns).fill_nan(None), heading, is_numbered="term" not in columns)
 
 

@@ -178,11 +178,12 @@ def _as_in_least_squares(model: LinearModel, kind: str, unscaled: Floats) -> lis
     So they depend on the design and not on estimated variances, as in lmerTest.
     """
     terms, root, changes = model.design.layout.terms, np.linalg.cholesky(unscaled), []
-    tested = _unsmoothed(model.design)
-    for item in tested:
+    is_tested = ~model.aliased
+    is_tested[model.design.smooth_columns] = False
+    for item in _unsmoothed(model.design):
         others = (terms[index] for index in _absent(model.design, terms.index(item), kind))
-        absent = [j for other in others if other in tested for j in other.columns]
-        given, own = ([j for j in x if not model.aliased[j]] for x in (absent, item.columns))
+        absent = [j for other in others for j in other.columns]
+        given, own = ([j for j in x if is_tested[j]] for x in (absent, item.columns))
         if kind == "II" and not given:
             changes.append(_wald_change(model, model.contrasts[own]))
             continue

@@ -15,7 +15,7 @@ from betahat.base.display import number
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.inference.checks.curvature import curvature_findings, curvature_sizes
-from betahat.inference.checks.findings import ALPHA, SANDWICH_ALPHA, Finding
+from betahat.inference.checks.findings import ALPHA, MOST_NAMED, SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
     Axes,
@@ -38,7 +38,6 @@ _MOST_CLASSES = 20
 _LARGE_DIFFERENCE = 0.15
 _FEWEST_ROWS = 10  # on each side of a cutpoint
 _MOST_CUTS = 4
-_MOST_NAMED = 3
 
 
 def class_curvature(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
@@ -177,7 +176,7 @@ def _unequal_slopes(model: LinearModel, rows: Rows, cuts: Ints) -> list[Finding]
             advice,
             names,
         )
-        for size, name, names in sorted(found, reverse=True)[:_MOST_NAMED]
+        for size, name, names in sorted(found, reverse=True)[:MOST_NAMED]
     ]
 
 

@@ -11,7 +11,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import number
 from betahat.design import Block, Rows
 from betahat.formula import Name
-from betahat.inference.checks.findings import SANDWICH_ALPHA, Finding
+from betahat.inference.checks.findings import MOST_NAMED, SANDWICH_ALPHA, Finding
 from betahat.inference.checks.residual_terms import (
     Axes,
     Equation,
@@ -25,7 +25,6 @@ from betahat.results.linear_model import LinearModel
 
 # The root mean square change in the fit, in residual standard deviations or on the link's scale.
 _LARGE_CURVATURE = 0.15
-_MOST_NAMED = 3
 
 # Gives a block's (axes, columns, rows): for each axis, the columns whose addition is tested.
 Bends: TypeAlias = Callable[[Block], Floats]
@@ -89,7 +88,7 @@ def curvature_findings(
     # Curvature in a predictor shows in the fitted values too, so those are named only alone.
     found = np.flatnonzero(sizes[:-1] if sizes[:-1].any() else sizes)
     findings: list[Finding] = []
-    for axis in found[np.argsort(-sizes[found])][:_MOST_NAMED]:
+    for axis in found[np.argsort(-sizes[found])][:MOST_NAMED]:
         names = axes.names[axis : axis + 1]
         along = repr(names[0]) if names else "the fitted values"
         advice = "Try interactions between the strongest terms"

@@ -20,14 +20,13 @@ from betahat.design.missing.complete_cases import Completeness
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import columns_of
-from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.findings import ALPHA, MOST_NAMED, Finding
 from betahat.sources import Batch, Labels, Table
 from betahat.vcov.wald import two_sided_p
 
 # In standard deviations of a column, or in log odds.
 _LARGE_DIFFERENCE = 0.2
 _LARGE_LOG_ODDS = 0.35
-_MOST_NAMED = 3
 
 # The rows at each level of a factor, by its label and whether they were dropped.
 _Totals = Counter[tuple[str, bool]]
@@ -84,7 +83,7 @@ def dropped_rows(design: Encoding, census: Census, table: Table) -> list[Finding
         for k, centre in enumerate(centres[name].tolist()):
             column = f"{name}[{k + 1}]" if field.width else name
             compared.append(_compare_means(column, own[..., k], centre, dated=field.kind == "date"))
-    differing = sorted(d for d in compared if d and d.p < ALPHA / 2 / len(compared))[:_MOST_NAMED]
+    differing = sorted(d for d in compared if d and d.p < ALPHA / 2 / len(compared))[:MOST_NAMED]
     if differing:
         advice = "If the loss also depends on the outcome, as in attrition, estimates are biased."
         findings.append(_finding(gaps, differing, advice, [d.name for d in differing]))

@@ -1,7 +1,7 @@
 """What `check` reports, and the standard of evidence that its tests share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from betahat.base.display import Displayed, Summary, frame
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 ALPHA = 0.003
 # The level of a confirming sandwich test, whose only job is to show that no few rows are the cause.
 SANDWICH_ALPHA = 0.01
+MOST_NAMED = 3  # columns or terms, for each kind of finding
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}"
+
+
+def with_advice(
+    found: Mapping[str, list[Finding]], advice: Mapping[str, str]
+) -> dict[str, list[Finding]]:
+    """Give some kinds of finding other advice, for a model that the usual does not suit."""
+    return {
+        kind: [replace(finding, advice=advice.get(kind, finding.advice)) for finding in findings]
+        for kind, findings in found.items()
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ from betahat.base.levels import label_text
 from betahat.design import Block, Rows
 from betahat.design.block import level_sums
 from betahat.design.features import Features
-from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.findings import ALPHA, MOST_NAMED, Finding
 from betahat.inference.checks.residual_terms import (
     counts_of,
     is_interior,
@@ -25,7 +25,6 @@ CAPPED_AT = 4.0
 # The standard deviation, across groups, of the mean size, over the overall mean.
 _LARGE_SPREAD = 0.15
 _SMALLEST_GROUP = 8
-_MOST_NAMED = 3
 
 
 class Spread(NamedTuple):
@@ -93,7 +92,7 @@ def class_variances(model: SharedCovariance, rows: Rows) -> dict[str, list[Findi
     tested = [(levene(sums[..., j], ALPHA / varied.sum()), j) for j in np.flatnonzero(varied)]
     unequal = sorted(((spread, j) for spread, j in tested if spread), reverse=True)
     findings = []
-    for spread, column in unequal[:_MOST_NAMED]:
+    for spread, column in unequal[:MOST_NAMED]:
         name = features.names[column]
         wide, narrow = (label_text(design.classes[k]) for k in (spread.widest, spread.narrowest))
         message = (

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from betahat.design import Rows
-from betahat.inference.checks.findings import Finding
+from betahat.inference.checks.findings import Finding, with_advice
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.checks.residual_terms import Axes, Equation, ResponseKind, scores
 from betahat.inference.checks.shapes import shape_checks
@@ -34,7 +34,4 @@ def mixed_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, 
     )
     axes, response = Axes.of(model.design, []), ResponseKind.of(rows)
     found = shape_checks(model, rows, equation, axes, response) | found
-    return {
-        kind: [replace(finding, advice=_ADVICE.get(kind, finding.advice)) for finding in findings]
-        for kind, findings in found.items()
-    }
+    return with_advice(found, _ADVICE)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from betahat.base.errors import BetahatError, collecting_warnings
 from betahat.design import Rows
 from betahat.inference.checks.class_checks import class_curvature
-from betahat.inference.checks.findings import Finding
+from betahat.inference.checks.findings import Finding, with_advice
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.models import specs
 from betahat.models.rivals import unpenalized_spec
@@ -42,10 +42,7 @@ def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[s
             notes.append("Unusual rows go unchecked: the residuals are too few or too near zero.")
         for kind in (kind for kind in ("outliers", "influential_rows") if kind in unusual):
             found[kind] = [replace(x, advice=f"{x.advice} {_SHRINKAGE}") for x in unusual[kind]]
-    return {
-        kind: [replace(finding, advice=_ADVICE.get(kind, finding.advice)) for finding in findings]
-        for kind, findings in found.items()
-    }
+    return with_advice(found, _ADVICE)
 
 
 def _without_penalty(model: LinearModel, rows: Rows, notes: list[str]) -> LinearModel | None:
