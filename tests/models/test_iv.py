@@ -211,6 +211,21 @@ def test_plots_say_that_instruments_are_weak_and_show_an_endless_interval():
     assert [own.xy for own in texts if getattr(own, "arrow_patch", None)] == [(0, 0), (1, 0)]
 
 
+@pytest.mark.filterwarnings("error::betahat.BetahatWarning")
+def test_walds_intervals_say_that_instruments_are_weak():
+    data = made()
+    strong = bh.iv("y ~ w | x ~ z1", data)
+    strong.predict_interval(data)
+    assert "weak" not in str(bh.confidence_region(strong, "w", "x"))
+    with pytest.warns(bh.BetahatWarning):
+        weak = bh.iv("y ~ w | x ~ z3", data)
+    with pytest.warns(bh.BetahatWarning, match="instruments are weak"):
+        weak.predict_interval(data)
+    region = bh.confidence_region(weak, "w", "x")
+    assert "instruments are weak" in str(region)
+    assert "weak" in bh.plot.confidence_region(region).axes[0].texts[-1].get_text()
+
+
 def test_a_report_shows_the_first_stage_and_what_the_estimate_assumes():
     page = bh.report(bh.iv("y ~ w | x ~ z1", made())).html
     assert "First stage" in page and "no other way" in page and "an association" not in page

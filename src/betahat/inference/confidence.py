@@ -115,6 +115,7 @@ class ConfidenceRegion(Displayed):
     estimate: Floats
     root: Floats  # lower triangular; times its transpose, it is the estimates' covariance
     radius: float  # in standard errors
+    notes: tuple[str, ...] = ()
 
     def contains(self, a: ArrayLike, b: ArrayLike) -> bool | Bools:
         """Say whether the region holds a pair of values, or each of arrays of them."""
@@ -143,6 +144,7 @@ class ConfidenceRegion(Displayed):
             f"{100 * self.level:g}% joint confidence region",
             grids=[Grid({"term": self.terms, "estimate": self.estimate, "from": low, "to": high})],
             closing=[("Correlation", f"{correlation:.4g}")],
+            notes=self.notes,
         )
 
 
@@ -182,4 +184,5 @@ def confidence_region(fit: Fit, a: str, b: str, level: float = 0.95) -> Confiden
     if np.isfinite(df):
         squared = wald.divisor(2) * special.fdtri(2, df, level)
     root = triangle.T @ np.linalg.cholesky(covariance)
-    return ConfidenceRegion((a, b), level, model.coef[places], root, float(np.sqrt(squared)))
+    radius = float(np.sqrt(squared))
+    return ConfidenceRegion((a, b), level, model.coef[places], root, radius, model.caveats)

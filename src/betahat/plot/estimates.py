@@ -177,7 +177,7 @@ def confidence_region(result: ConfidenceRegion, *, ax: Axes | None = None) -> Fi
             draw(0, **canvas.GUIDE)
     title = f"{100 * result.level:g}% joint confidence region"
     across, up = (f"Coefficient of {term}" for term in result.terms)
-    return canvas.finish(ax, title, across, up, "The point is the estimate.")
+    return canvas.finish(ax, title, across, up, "The point is the estimate.", *result.notes)
 
 
 def changes(
