@@ -35,18 +35,19 @@ class GroupCodes(NamedTuple):
 class Coded:
     """Columns of which each row touches one: a factor's indicators, perhaps times a number."""
 
-    codes: Ints  # a level for each row; parts that have a factor in common share this array
+    codes: Ints  # a level for each row
     values: Floats | None  # None is all ones
     places: Ints  # each level's column in the design
+    factors: object = None  # any key that parts with the same codes have in common
 
     def take(self, rows: Ints | slice) -> "Coded":
         """Return some rows."""
         values = None if self.values is None else self.values[rows]
-        return Coded(self.codes[rows], values, self.places)
+        return Coded(self.codes[rows], values, self.places, self.factors)
 
     def squared(self) -> "Coded":
         """Return the squares of the values."""
-        return Coded(self.codes, times(self.values, self.values), self.places)
+        return replace(self, values=times(self.values, self.values))
 
     def dot(self, coef: Floats) -> Floats:
         """Multiply by the levels' coefficients, along the last axis."""
@@ -444,13 +445,16 @@ def indicator_matrix(codes: Ints, n_levels: int, values: Floats | None) -> Any:
 def _cross(
     left: Coded | SparseColumns, right: Coded | SparseColumns, weights: Floats | None
 ) -> Any:
-    """Tabulate two coded parts: a diagonal, a table or a sparse table."""
+    """Tabulate two coded parts: a diagonal, a table or a sparse table.
+
+    Which it is must follow from the design alone, since the tables of all blocks are added.
+    """
     if isinstance(left, SparseColumns) or isinstance(right, SparseColumns):
         weighted = right.matrix if weights is None else right.matrix.multiply(weights[:, None])
         return left.matrix.T @ weighted
     weights = times(weights, left.values, right.values)
     shape = len(left.places), len(right.places)
-    if left.codes is right.codes:
+    if left is right or (left.factors and left.factors == right.factors):
         return np.bincount(left.codes, weights, shape[0])
     if shape[0] * shape[1] <= tuning.DENSE_CROSSTAB_CELLS:
         cells = left.codes * shape[1] + right.codes

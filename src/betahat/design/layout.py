@@ -91,9 +91,9 @@ class CodedTerm:
             numbers.append(np.all([values[index] >= 0 for index, _ in self.factors], axis=0))
             codes = codes * numbers[-1]
         if not numbers:
-            return [Coded(codes, None, self.places[0])]
-        numbers = _products(numbers)
-        return [Coded(codes, row, places) for row, places in zip(numbers, self.places, strict=True)]
+            return [Coded(codes, None, self.places[0], self.factors)]
+        pairs = zip(_products(numbers), self.places, strict=True)
+        return [Coded(codes, row, places, self.factors) for row, places in pairs]
 
 
 @dataclass(frozen=True, eq=False)
