@@ -199,6 +199,11 @@ PENALIZED_MOST_STREAMED = 3_000
 PENALIZED_STREAMED_PRODUCTS = 100_000_000  # in the cross-products of all folds
 # A ridge with more columns than rows is solved by its kernel up to this many rows.
 KERNEL_ROWS = 3_000
+# Conjugate gradients find a ridge for the cost of about this many products for each stored value.
+# A kernel or a Hessian that would take more is not formed.
+RIDGE_PRODUCTS_A_VALUE = 1_500
+# Least squares with up to this many coefficients uses cross-products, however few the rows.
+PENALIZED_ALWAYS_STREAMED = 100
 # Past this many coefficients, problems are better solved one at a time.
 STACKED_COEFFICIENTS = 40
 # The values in the Hessians of one batch of problems: solved one at a time, and stacked.
