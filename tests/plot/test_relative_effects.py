@@ -88,6 +88,24 @@ def test_a_separated_period_leaves_the_others(coding):
     assert_allclose(points, [0, np.log(b / a), np.nan], atol=1e-7)
 
 
+@pytest.mark.parametrize("coding", ["treatment", "sum"])
+def test_a_period_with_one_class_has_no_odds_between_the_others(coding):
+    data = PANEL.with_columns(pl.when(g="c").then(1).otherwise(pl.col("k").clip(0, 2)).alias("k"))
+    with quietly():
+        fit = bh.multinomial(f"k ~ C(g, {coding})", data)
+    a, b = (np.log(np.bincount(data.filter(g=level)["k"])) for level in "ab")
+    points = [line.get_ydata() for line in drawn(bh.plot.event_study, fit, "g").lines[2:4]]
+    assert_allclose(points, [[0, x, np.nan] for x in (b - a)[1:] - (b - a)[0]], atol=1e-7)
+
+
+def test_no_period_has_an_effect_beside_a_term_that_separates_every_row():
+    data = {"y": np.arange(12) % 2, "h": np.arange(12) % 2, "g": np.repeat(list("abc"), 4)}
+    with quietly():
+        fit = bh.logit("y ~ h + g", data)
+    with pytest.raises(bh.BetahatError, match="determines no period"):
+        drawn(bh.plot.event_study, fit, "g")
+
+
 def test_a_wider_interaction_is_named():
     ax = drawn(bh.plot.event_study, study("law * C(time)"), "time")
     assert "also depend on 'law:C(time)'" in " ".join(ax.texts[0].get_text().split())

@@ -341,5 +341,7 @@ def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: fl
     if (null := model.basis.null_vector) is not None:
         values[:, np.abs(whole @ null) > 1] = np.nan
     if limit := model.limit:
-        values[np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance] = np.nan
+        # Where one class runs off, the odds between two that vanish may be anything.
+        moves = np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance
+        values[:, moves.any(axis=0)] = np.nan
     return with_bands(model, "", values, model.basis.of_rows(whole), level)

@@ -318,6 +318,8 @@ def with_bands(
             basis, contrasts = model.basis, np.zeros((len(changes), len(model.working)))
             contrasts[:, equation * basis.rank : (equation + 1) * basis.rank] = changes
             errors = np.sqrt(model.covariance.variances(contrasts))
+            if model.limit:  # what separation leaves undetermined is held at zero, with no error
+                curve = np.where((errors == 0) & changes.any(axis=1), np.nan, curve)
             margin = critical_values(level, model.wald.df_of(contrasts)) * errors
             bands = [curve + np.outer([-1, 1], np.where(errors == 0, 0.0, margin))]
         curves.append(Curve(", ".join(filter(None, [label, name])), curve, bands))
