@@ -232,7 +232,7 @@ def drift(fit: Fit, data: object) -> Drift:
     shifts = {name: shift(name, own) for name, own in watched.items()}
     order = sorted(shifts, key=lambda x: (shifts[x].kind != "score", -np.nan_to_num(shifts[x].psi)))
     notes = _notes(design, watched, shifts)
-    reading = unsaid(table.notes, set(model.notes) - {rule.note for rule in as_source(data).rules})
+    reading = unsaid(table.notes, set(model.notes) - {rule.note for rule in source.rules})
     return Drift(model.formula, nobs, (*notes, *reading), {x: shifts[x] for x in order})
 
 

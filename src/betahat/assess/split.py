@@ -16,16 +16,15 @@ from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import BetahatError, DataError, LimitError, counted, require_share
 from betahat.base.keywords import checks_keywords
-from betahat.base.levels import FEW_LEVELS, Label, label_text
+from betahat.base.levels import FEW_LEVELS, label_text
 from betahat.design import Roles
 from betahat.design.learn.survey import run_learners
 from betahat.engine.quantiles import quantiles
 from betahat.formula.functions.values import as_labels
 from betahat.resampling.seeds import ByKey, Rng, label_keys, seed_of, uniforms
-from betahat.resampling.splitting import require_single_columns
+from betahat.resampling.splitting import require_single_columns, time_reader
 from betahat.sources import Batch, Column, Labels, Source, Table, as_source, is_missing
 from betahat.sources.batch import PARTITION_STRIDE, Use
-from betahat.sources.csv.text_dates import days_of
 from betahat.sources.dispatch import subset
 from betahat.sources.table import Keep, RowFilter
 
@@ -137,7 +136,7 @@ def _split_by_time(source: Source, test: float, time: str) -> tuple[Source, Sour
     uses = {time: Use()}
     with source.open(uses, uses=uses) as table:
         require_single_columns(table, uses)
-        time_of = _times(table, time)
+        time_of = time_reader(table, time)
         gaps = _count_rows(table, lambda batch: ~np.isfinite(time_of(batch)))
         if n_undated := int(gaps.values[gaps.keys.astype(bool)].sum()):
             raise DataError(
@@ -157,30 +156,6 @@ def _split_by_time(source: Source, test: float, time: str) -> tuple[Source, Sour
         raise DataError(f"All rows have the same {time!r}, so none can be held out later.")
     what = f"the latest {100 * later[best] / n_rows:.3g}% by {time}"
     return _both_sides(source, uses, lambda batch: time_of(batch) > cuts[best], what)
-
-
-def _times(table: Table, time: str) -> Keys:
-    """Return a function giving each row's time. A column with few dates may still be text."""
-    if table.fields[time].kind in ("number", "date"):
-        return lambda batch: np.asarray(batch.columns[time], np.float64)
-    refusal = DataError(f"time={time!r} must hold numbers or dates. Convert it.")
-
-    def labels_in(batch: Batch) -> dict[Label, None]:
-        column = as_labels(batch.columns[time])
-        if len(codes := np.unique(column.codes[column.codes >= 0])) > limits.RESAMPLED_FITS:
-            raise refusal
-        return dict.fromkeys(column.labels[code] for code in codes)
-
-    labels = tuple(engine.reduce(table, labels_in) or ())
-    if (days := days_of(time, labels)) is None:
-        raise refusal
-    known = dict(zip(labels, days, strict=True))
-
-    def time_of(batch: Batch) -> Floats:
-        column = as_labels(batch.columns[time])
-        return np.array([*(known.get(x, np.nan) for x in column.labels), np.nan])[column.codes]
-
-    return time_of
 
 
 def _test_size(test: float, n_rows: int) -> int:

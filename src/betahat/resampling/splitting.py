@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from betahat import engine
 from betahat.base import limits
 from betahat.base.arrays import Array, Bools, Floats, Ints, as_python
 from betahat.base.errors import (
@@ -26,6 +27,7 @@ from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.engine.quantiles import quantiles
 from betahat.formula import Name
+from betahat.formula.functions.values import as_labels
 from betahat.resampling.assign_folds import (
     FoldAssigner,
     RowPositions,
@@ -248,7 +250,7 @@ def _from_column(rows: Rows, column: str, seeds: list[int]) -> Folds:
 
 def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list[int]) -> Folds:
     """Cut time into spans. All the rows of a group belong to the span in which it starts."""
-    time_of = _time_reader(rows, column)
+    time_of = time_reader(rows.table, column)
 
     def keys_of(batch: Batch) -> Array:
         keys, codes = label_keys(batch.columns[str(groups)])
@@ -294,16 +296,28 @@ def _forward(rows: Rows, column: str, groups: str | None, size: int, seeds: list
     )
 
 
-def _time_reader(rows: Rows, column: str) -> Callable[[Batch], Floats]:
+def time_reader(table: Table, time: str) -> Callable[[Batch], Floats]:
     """Return a function giving each row's time. A column with few dates may still be text."""
-    if rows.table.fields[column].kind in ("number", "date"):
-        return lambda batch: np.asarray(batch.columns[column], np.float64)
-    refusal = DataError(f"time={column!r} must hold numbers or dates. Convert it.")
-    labels = levels_of(rows, column, limit=limits.RESAMPLED_FITS, refusal=refusal)
-    if (days := days_of(column, labels)) is None:
+    if table.fields[time].kind in ("number", "date"):
+        return lambda batch: np.asarray(batch.columns[time], np.float64)
+    refusal = DataError(f"time={time!r} must hold numbers or dates. Convert it.")
+
+    def labels_in(batch: Batch) -> dict[Label, None]:
+        column = as_labels(batch.columns[time])
+        if len(codes := np.unique(column.codes[column.codes >= 0])) > limits.RESAMPLED_FITS:
+            raise refusal
+        return dict.fromkeys(column.labels[code] for code in codes)
+
+    labels = tuple(engine.reduce(table, labels_in) or ())
+    if (days := days_of(time, labels)) is None:
         raise refusal
-    variable = Variable(Name(column), labels)
-    return lambda batch: days[variable.values(batch, {})]
+    known = dict(zip(labels, days, strict=True))
+
+    def time_of(batch: Batch) -> Floats:
+        column = as_labels(batch.columns[time])
+        return np.array([*(known.get(x, np.nan) for x in column.labels), np.nan])[column.codes]
+
+    return time_of
 
 
 def _less_one_copy(fold: int, counts: str, batch: Batch) -> Batch:

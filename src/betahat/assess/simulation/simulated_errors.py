@@ -70,7 +70,7 @@ def simulate_errors(
         From `simulate`. Each training set has as many rows as its `data`.
     models : list or dict, optional
         Names, specs or (formula, model) pairs; a dict names them. By default, those that
-        `compare` would try.
+        `compare` would try, but for ridge and lasso.
     replicates : int
         The number of training sets, which all models share.
     n_test : int

@@ -125,7 +125,7 @@ def _derivatives(
 ) -> tuple[Floats, Floats, tuple[Any, ...]]:
     """Return the loss, gradient and any Hessian over the training rows of each `held` fold."""
     outcomes, own = likelihood.outcomes(block), folds.folds_of(block.batch)
-    column = held.astype(np.uint8)[:, None]
+    column = held.astype(np.min_scalar_type(folds.size - 1))[:, None]
     total_weight: Any = own < column if folds.is_forward else own != column
     total_weight = times(total_weight, outcomes.total_weight)
     loss, scores, information = likelihood.terms(
