@@ -46,6 +46,7 @@ KEPT_BLOCKS = 2
 CACHED_BLOCK_VALUES = 8_000_000
 FETCHED_VALUES = 2_000_000  # the same from a cluster, whose driver may accept only small results
 # Below this width, BLAS's threads gain less than they take by spinning while they wait for work.
+# The levels of a factor that is solved for apart do not count.
 BLAS_THREADED_WIDTH = 1_500
 # For so few values BLAS starts no threads anyway.
 BLAS_UNTHREADED_VALUES = 5_000
@@ -176,6 +177,8 @@ QUANTILE_SPARSE_COLUMNS = 30  # from which it looks for zeros to skip
 
 # --- Fixed effects --------------------------------------------------------------------------------
 
+# Dropping singletons can leave others. After this many passes, the rest are traced in memory.
+SINGLETON_PASSES = 3
 # Conjugate gradients get this many steps, and those that a factorisation would cost, before the
 # equations are factored.
 ABSORB_FIRST_STEPS = 3
