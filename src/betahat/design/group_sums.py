@@ -118,3 +118,7 @@ class SparseTable:
         places = tuple(np.concatenate(codes, dtype=np.int32) for codes in (left, right))
         table = csr_array((np.concatenate(weights), places), shape=self.shape)
         return table if self.table is None else table + self.table
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # What is pending has an entry for each row, so a worker adds it up before sending it.
+        return SparseTable, (self.shape, (), self.total())
