@@ -51,6 +51,10 @@ CASES = {
     "iv": ("y ~ x | g | z ~ n + flag", "iv", {"vcov": "HC1"}),  # whose instruments are weak
     "robust": ("y ~ x + g", "robust", {"psi": "bisquare"}),
     "quantile": ("y ~ x + g", "quantile", {"tau": 0.4, "weights": "z"}),
+    "quantile_several": ("y ~ x + C(n, contr.poly)", "quantile", {"tau": [0.25, 0.75]}),
+    "ols_by": ("y ~ x + z", "ols", {"by": "g", "vcov": "HC1"}),
+    "logit_by": ("rare ~ x", "logit", {"by": ["g", "flag"]}),  # some are separated, or fail
+    "logit_recalibrated": ("won ~ x + z", "logit", {}),
     "logit": ("won ~ x + log(z)", "logit", {"positive": "no"}),
     "logit_thresholded": ("won ~ x + flag", "logit", {"threshold": 0.2}),
     "logit_separated": ("rare ~ x + g", "logit", {}),
@@ -67,6 +71,7 @@ CASES = {
     "glm_probit": ("won ~ x", "glm", {"family": "binomial", "link": "probit"}),
     "glm_negative_binomial": ("I(hits^2) ~ x", "glm", {"family": "negative_binomial"}),
     "mixed": ("y ~ x + (z | g) + (1 | n)", "mixed", {"weights": "z"}),
+    "mixed_nested": ("y ~ x + (x || g) + (1 | g:flag)", "mixed", {"method": "ML"}),
     "mixed_binomial": ("won ~ x + (1 | g)", "mixed", {"family": "binomial"}),
     "gam": ("y ~ s(x, k=5, by=flag) + flag + s(z, k=6, cyclic=TRUE)", "gam", {"weights": "z"}),
     "gam_logit": ("won ~ z + s(x) + (1 | g)", "gam", {"family": "binomial"}),
@@ -113,6 +118,8 @@ def fitted(name):
         patch.object(tuning, "ELIMINATED_LEVELS", fewest),
     ):
         fit = bh.fit(formula, training_rows(), model, **keywords)
+        if name.endswith("recalibrated"):
+            fit = fit.recalibrate(training_rows(40))
     return fit.with_threshold(options["threshold"]) if "threshold" in options else fit
 
 

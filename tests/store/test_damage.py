@@ -19,6 +19,8 @@ from store.make_fixtures import CASES, NEW_ROWS, SAVED, fitted
 from support import fuzz_examples
 
 import betahat as bh
+from betahat.models.quantile.records import QuantileFits
+from betahat.results.grouped_fit import GroupedFit
 from betahat.store.model_file import checksum
 from betahat.store.upgrades import VERSION
 
@@ -103,6 +105,7 @@ BOMB = base64.b64encode(zlib.compress(bytes(8_000_000))).decode()
         ("ols_levels", "fit.parts.wald.inverse.levels", None, "core has the wrong shape"),
         ("logit", "fit.event", 2, "positive class"),
         ("logit", "fit.threshold", 7, "between 0 and 1"),
+        ("quantile_several", "fit.members.0.census.nobs", 0.5, "of other rows"),
         ("knn", "fit.outcomes.values.59", 2, "no class"),
         ("knn", "fit.k", 10**12, "k is impossible"),
         (
@@ -122,6 +125,13 @@ def test_an_unsound_file_is_refused_with_the_cause(name, place, value, phrase, p
     holder[last] = value
     with pytest.raises(bh.BetahatError, match=phrase):
         load_sealed(document, path)
+
+
+def test_damaged_equations_of_random_effects_are_refused_when_first_solved(path):
+    document = document_of("mixed", path)
+    document["fit"]["parts"]["random"]["joint"]["own"][0]["values"][0] = "NaN"
+    with pytest.raises(bh.BetahatError, match="damaged: the equations"):
+        load_sealed(document, path).predict_interval(NEW_ROWS, "confidence")
 
 
 def slots(value):
@@ -150,7 +160,10 @@ def mutations(draw, path, age):
     else:
         old_files = sorted(SAVED.glob(f"{age}/*.model.json"))
         document = json.loads(draw(st.sampled_from(old_files)).read_text())
-    rng = draw(st.randoms(use_true_random=True))
+    return mutated(document, draw(st.randoms(use_true_random=True)))
+
+
+def mutated(document, rng):
     for _ in range(rng.choice([1, 1, 2])):
         places = list(slots(document["fit"]))
         (holder, key), (donor, donor_key) = rng.choice(places), rng.choice(places)
@@ -180,7 +193,10 @@ def mutations(draw, path, age):
 )
 @given(data=st.data())
 def test_whatever_loads_also_prints_and_predicts(path, age, data):
-    document = data.draw(mutations(path, age))
+    check_document(data.draw(mutations(path, age)), path)
+
+
+def check_document(document, path):
     with warnings.catch_warnings(action="ignore"):
         try:
             fit = load_sealed(document, path)
@@ -189,9 +205,15 @@ def test_whatever_loads_also_prints_and_predicts(path, age, data):
             return
         assert fit.formula in str(fit)
         assert fit._repr_html_().startswith("<div")
-        assert (fit.glance().height, fit.tidy().columns) == (1, list(fit._model.tidy_columns()))
+        assert fit.tidy().columns == list(fit._model.tidy_columns())
+        assert fit.glance().height == 1 or isinstance(fit, GroupedFit | QuantileFits)
         with suppress(bh.BetahatError):
             assert len(fit.predict(NEW_ROWS, unseen="missing")) == len(NEW_ROWS["x"])
+        with suppress(bh.BetahatError):
+            fit.predict_interval(NEW_ROWS, "confidence", unseen="missing")
+        for table in ("variances", "random_effects", "smooths", "first_stage"):
+            with suppress(bh.BetahatError):
+                getattr(fit, table, dict)()
 
 
 @pytest.mark.parametrize("model", ["logit", "ols", "multinomial", "lda"])

@@ -41,6 +41,8 @@ def assert_identical(one, other):
                 assert_identical(one.profile, other.profile)
             elif field.name not in ("cluster_products", "sample"):  # which could reveal rows
                 assert_identical(getattr(one, field.name), getattr(other, field.name))
+    elif isinstance(one, dict):
+        assert_identical(list(one.items()), list(other.items()))
     elif isinstance(one, tuple | list):
         for pair in zip(one, other, strict=True):
             assert_identical(*pair)
@@ -121,16 +123,28 @@ def test_no_training_row_is_saved(path):
     assert "13.763" not in path.read_text()
 
 
-@pytest.mark.parametrize("model", ["ols", "logit", "lda", "naive_bayes", "knn"])
-def test_labels_of_unused_rows_and_clusters_are_not_saved(model, path):
+@pytest.mark.parametrize(
+    ("model", "terms", "options"),
+    [
+        *((model, "x + g", {"cluster": "who"}) for model in ("ols", "logit")),
+        *((model, "x + g", {}) for model in ("lda", "naive_bayes", "knn")),
+        ("quantile", "x + g", {"tau": [0.25, 0.75]}),
+        ("ols", "x + g", {"by": "half"}),
+        ("mixed", "x + (1 | g)", {}),
+        ("gam", "s(x, by=g)", {}),
+        ("iv", "1 | x ~ g", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_labels_of_unused_rows_and_clusters_are_not_saved(model, terms, options, path):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=40), "y": rng.integers(0, 2, 40)})
     data["g"] = pd.Categorical(["b", "a"] * 20, ["CANARY1", "b", "a", "CANARY2"])
     data["who"] = pd.Categorical([f"CANARY-{n}" for n in range(40)])
+    data["half"] = data.index < 20
     data.loc[0, ["x", "g"]] = np.nan, "CANARY2"
-    options = {"cluster": "who"} if model in ("ols", "logit") else {}
     with pytest.warns(bh.BetahatWarning, match="missing"):
-        fit = bh.fit("y ~ x + g", data, model, **options)
+        fit = bh.fit(f"y ~ {terms}", data, model, **options)
     assert reloaded(fit, path).terms == fit.terms
     assert "CANARY" not in path.read_text()
 

@@ -19,7 +19,7 @@ from betahat.results.model import Model
 from betahat.results.recalibration import RecalibratedClassifier, RecalibratedModel
 from betahat.store.destinations import FilePath, path_text, replacing, require_model_or_nothing
 from betahat.store.records import Codec, codec
-from betahat.store.soundness import require_sound
+from betahat.store.soundness import inner_models, require_sound
 from betahat.store.upgrades import VERSION, upgrade
 
 FORMAT = "betahat-model"
@@ -114,7 +114,7 @@ def load(path: FilePath) -> Fit:
 
 def _write(fit: Model) -> Any:
     """Turn a model into JSON values. Of fits by group, those made alone are models of their own."""
-    fit = replace(_without_unused_labels(fit), saved_profile=fit.profile)
+    fit = _for_saving(fit)
     if fit.has("recalibration"):
         return codec(_RECALIBRATED).write(fit)
     if not fit.design.by:
@@ -147,13 +147,17 @@ def checksum(saved: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _without_unused_labels(fit: Model) -> Model:
+def _for_saving(fit: Model) -> Model:
+    """Drop unused labels and fix the profile, in a model and in any that it is made of."""
     design = fit.design
     fields = {
         name: replace(field, declared=needed_labels(design, name))
         for name, field in design.fields.items()
     }
-    return replace(fit, design=replace(design, fields=fields))
+    inner: dict[str, Any] = {
+        name: tuple(map(_for_saving, models)) for name, models in inner_models(fit).items()
+    }
+    return replace(fit, design=replace(design, fields=fields), saved_profile=fit.profile, **inner)
 
 
 def _lines(values: dict[str, Any], indent: str) -> list[str]:

@@ -90,8 +90,8 @@ class SeveralQuantiles(Model):
         super().require_sound()
         require(bool(self.members), "it has no quantiles")
         for member in self.members:
-            member.require_sound()
             require(member.terms == self.terms, "its fits have other terms")
+            require(member.nobs == self.nobs, "its fits are of other rows")
 
     def score(self, block: Block) -> Floats:
         return np.vstack([member.score(block) for member in self.members])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.base.arrays import Floats, Ints
+from betahat.base.errors import BetahatError
 from betahat.base.soundness import are_below, require
 from betahat.design import Block
 from betahat.solvers.reml.parameters import Parameters
@@ -91,4 +92,10 @@ class JointErrors:
         )
         fixed = tuple(np.empty((0, *own.shape[1:])) for own in self.own)
         products = Products(structure, np.empty((0, 0)), self.own, fixed, later)
-        return System.of(products, self._parameters, self.point)
+        try:
+            return System.of(products, self._parameters, self.point)
+        except np.linalg.LinAlgError:  # loading leaves this, which is slow, until it is needed
+            raise BetahatError(
+                "The model's file is damaged: the equations of its random effects have no "
+                "solution. Refit the model and save it."
+            ) from None
