@@ -25,10 +25,14 @@ ROWS = {
     "g": [None if row == 5 else "abc"[row % 3] for row in range(N)],
     "digits": [["1", "2.5", "10", "none", "7"][row % 5] for row in range(N)],
     "flag": _rng.random(N) < 0.5,
+    "z": _rng.normal(size=N),
+    "site": _rng.integers(0, 8, N),
     "day": [datetime.date(2024, 1, 1) + datetime.timedelta(11 * row) for row in range(N)],
 }
 
-# N stands for a number, L for a label, B for a condition, V for a list and F for a function.
+# N stands for a number, L for a label, B for a condition, V for a list and F for a function;
+# T for a term, S for a smooth, R for a random term, E for its effects and G for its groups;
+# X for an endogenous term and Z for an instrument.
 GRAMMAR = {
     "N": "log(N); sqrt(abs(N)); exp(N); sign(N); round(N, 1); floor(N); (N + N); (N * N); (N / N); "
     "(N^2); (N %% N); (N %/% 2); -N; pmin(N, N); pmax(N, N, na.rm=TRUE); ifelse(B, N, N); "
@@ -38,10 +42,19 @@ GRAMMAR = {
     "L": "C(N); factor(L); C(L, ref='b'); C(L, sum); relevel(L, 2); cut(N, 3); cut(N, V); "
     "cut(N, quantile(N), include.lowest=TRUE); interaction(L, L); as.character(N); "
     "as.character(L); ifelse(B, L, L); ifelse(B, 'u', NA); factor(L, levels=V); C(B); "
-    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE); lower(L); as.factor(N)",
+    "factor(N, levels=1:2, labels=c('p', 'q')); cut(N, 2, labels=FALSE); lower(L); as.factor(N); "
+    "C(L, contr.poly); C(k, poly)",
     "B": "(N > N); (N == N); (L == 'a'); (L != L); (B & B); (B | B); (!B); is.na(N); is.na(L); "
     "(L %in% V); (N %in% V); (day > '2024-06-01'); (N <= N); (N >= 1); (N < pi); (B & FALSE)",
     "T": "I(N); I(N); L; L; I(B); poly(N, 2); ns(N, df=2); bs(N, df=4); I(N):L; L * L; offset(N)",
+    "S": "s(x); s(z, k=4); s(N); s(N, 5); s(N, k=3); s(z, k=5, by=L); s(x, k=4, by=N); s(z):L; "
+    "g + s(x, k=4, by=g); s(N, k=5, cyclic=TRUE); s(x, cyclic=TRUE, Boundary.knots=V); S + S; "
+    "S + R; S * L; x + s(x) - x",
+    "R": "(1 | G); (1 | G); (E | G); (E | G); (E || G); (0 + E | G); (1 | G) + (E | G)",
+    "E": "x; z; I(N); L; T; x + L; z - 1",
+    "G": "site; site; site; g; k; digits; day; gappy; g:flag; site/flag; C(site); k + g",
+    "X": "z; z; z + gappy; I(z + N); z:L; T",
+    "Z": "site; C(site); site + day; T; T + T; site * L",
 }
 LEAVES = {
     "N": ["x", "x", "gappy", "gappy", "k", "k", "day", "2", "0", "pi", "NA"],
@@ -75,10 +88,10 @@ LEAVES = {
 def written(kind, depth, rng):
     if kind in "NLB" and rng.random() < 0.05:
         kind = rng.choice("NLB")  # a slip of type
-    if kind in "VF" or (kind != "T" and rng.random() > depth / 3):
+    if kind in "VF" or (kind in "NLB" and rng.random() > depth / 3):
         return rng.choice(LEAVES[kind])
     rule = rng.choice(GRAMMAR[kind].split("; "))
-    return re.sub(r"\b[NLBVF]\b", lambda found: written(found[0], depth - 1, rng), rule)
+    return re.sub(r"\b[NLBVFTSREGXZ]\b", lambda found: written(found[0], depth - 1, rng), rule)
 
 
 RESPONSES = {
@@ -87,7 +100,13 @@ RESPONSES = {
     "poisson": ["k", "abs(round(N))"],
     "multinomial": ["g", "L"],
     "ridge": ["y", "flag", "cbind(k, 2)"],
+    "quantile": ["y", "k", "y + N"],
+    "mixed": ["y", "y", "y + N", "flag", "k", "cbind(k, 3 - k)"],
+    "gam": ["y", "y", "y + N", "flag", "k", "cbind(k, 3 - k)"],
+    "iv": ["y", "y + N"],
 }
+FAMILIES = {"flag": "binomial", "cbind(k, 3 - k)": "binomial", "k": "poisson"}
+OWN_TERMS = {"mixed": "R", "gam": "S"}
 
 
 def random_model(seed):
@@ -98,6 +117,12 @@ def random_model(seed):
     effects = rng.choice([""] * 6 + [" | g", " | k:flag + digits"] * (model in ABSORBING))
     options = rng.choice([{}, {}, {}, {"impute": True}, {"impute": True, "lump": 9}])
     options |= {"model": model} | ({"penalty": 0.1} if model == "ridge" else {})
+    if model in OWN_TERMS:
+        terms = f"{rng.choice([terms, '1', '0', 'x'])} + {written(OWN_TERMS[model], 3, rng)}"
+        options["family"] = FAMILIES.get(response, "gaussian")
+    if model == "iv":
+        terms = rng.choice([terms, "1", "0", "x"])
+        effects += f" | {written('X', 3, rng)} ~ {written('Z', 3, rng)}"
     return f"{response} ~ {terms}{effects}", options
 
 
@@ -128,7 +153,7 @@ def check_model(formula, options, path):
 
 def test_the_grammar_has_every_function():
     words = re.findall(r"[\w.]+|%\S*%|[=!<>]=|\S", str([GRAMMAR, LEAVES, RESPONSES]))
-    assert FUNCTIONS.keys() - words == {"s"}  # which only gam takes
+    assert not FUNCTIONS.keys() - words
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")

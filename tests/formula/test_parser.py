@@ -152,21 +152,25 @@ def test_formulas_at_the_limits_parse_and_pickle(right):
 
 WORDS = "x y . 0 1 2 1e9 TRUE 'a' `b` log( I( C( poly( ns( bs( c( offset( df= knots= ref= ( ) ) ,"
 WORDS += " cut( ifelse( is.na( seq( quantile( interaction( cbind( levels= Inf sum pi NA"
-OPERATORS = ["+", "-", "*", "/", "^", ":", "%in%", "%%", "%/%", "<", "==", "&", "|"]
+WORDS += " s( by= k= cyclic= contr.poly"
+OPERATORS = ["+", "-", "*", "/", "^", ":", "%in%", "%%", "%/%", "<", "==", "&", "|", "||"]
 
 
 TWO_ARGUMENTS = ["poly", "bs", "scale", "cut", "C", "pmin", "round", "interaction", "relevel"]
 LISTS = st.sampled_from(
-    ["c(-Inf, 1)", "c('a', T)", "-1:3", "seq(0, 1, by=.5)", "quantile(x)", "sum"]
+    ["c(-Inf, 1)", "c('a', T)", "-1:3", "seq(0, 1, by=.5)", "quantile(x)", "sum", "contr.poly"]
 )
 
 
 def grow(inner):
     return (
         st.tuples(inner, st.sampled_from(OPERATORS), inner).map(" ".join)
-        | st.builds("{}({})".format, st.sampled_from(["", "", "-", "!", "I", "log", "C"]), inner)
+        | st.builds(
+            "{}({})".format, st.sampled_from(["", "", "-", "!", "I", "log", "C", "s"]), inner
+        )
         | st.builds("{}({}, {})".format, st.sampled_from(TWO_ARGUMENTS), inner, inner | LISTS)
         | st.builds("ifelse(is.na({}), {}, {})".format, inner, inner, inner)
+        | st.builds("s({}, by={})".format, inner, inner)
         | st.builds("({} %in% {})".format, inner, LISTS)
     )
 
@@ -176,7 +180,10 @@ jumbled = st.lists(st.sampled_from([*WORDS.split(), *OPERATORS, "~", "!"])).map(
 
 
 @seeded
-@given(st.sampled_from(["", "y ~ "]), st.text() | jumbled | grammatical)
+@given(
+    st.sampled_from(["", "y ~ ", "y ~ (x | g) + ", "y ~ w | ", "y ~ w | v ~ "]),
+    st.text() | jumbled | grammatical,
+)
 def test_any_text_is_expanded_or_refused(start, rest):
     with suppress(BetahatError):
         terms = parse(start + rest).expand(["a", "b"])
