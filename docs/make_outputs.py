@@ -54,15 +54,15 @@ def run_commands(code: str) -> None:
         print(done.stdout, end="")
 
 
-def run_examples(text: str, folder: Path) -> Iterator[Result]:
-    """Run a page's examples in order, in `folder`."""
+def run_examples(text: str, folder: Path, spark: bool = True) -> Iterator[Result]:
+    """Run a page's examples in order, in `folder`; without `spark`, all but those that start it."""
     plt.switch_backend("Agg")
     os.environ["PYSPARK_PYTHON"] = sys.executable  # so that Spark's workers find betahat
     shutil.copytree(DOCS / "data", folder, dirs_exist_ok=True)
     shutil.copytree(DOCS.parent / "examples/data", folder, dirs_exist_ok=True)
     namespace = {"__name__": "example"}
     for example in EXAMPLE.finditer(text):
-        if example["needs"] == "spark" and not shutil.which("java"):
+        if example["needs"] == "spark" and not (spark and shutil.which("java")):
             continue
         with (
             contextlib.chdir(folder),

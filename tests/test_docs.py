@@ -67,9 +67,18 @@ def test_outputs_may_differ_only_by_rounding(printed, same):
     assert same_output("slope 0.7571 p 2.43e-20 on 285", printed) == same
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_examples_give_what_they_show(page, tmp_path):
-    for example, printed, figure in MANUAL["run_examples"](page.read_text("utf-8"), tmp_path):
+@pytest.mark.parametrize(
+    ("page", "with_spark"),
+    [pytest.param(page, False, id=page.name) for page in PAGES]
+    + [
+        pytest.param(page, True, id=f"{page.name} with Spark", marks=pytest.mark.slow)
+        for page in PAGES
+        if "<!-- needs: spark -->" in page.read_text("utf-8")
+    ],
+)
+def test_page_examples_give_what_they_show(page, with_spark, tmp_path):
+    text = page.read_text("utf-8")
+    for example, printed, figure in MANUAL["run_examples"](text, tmp_path, with_spark):
         if example["output"] is not None:
             assert same_output(example["output"], printed), f"Run `make outputs`:\n{printed}"
         if example["picture"]:

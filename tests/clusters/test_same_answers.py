@@ -1,6 +1,7 @@
 """Every model gives one answer, wherever its rows are, in a small number of jobs."""
 
 import datetime as dt
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -14,6 +15,7 @@ from support import for_model, quietly
 
 import betahat as bh
 from betahat.base.errors import DataError, LimitError, UnseenLevelError
+from betahat.design.group_sums import SparseTable
 from betahat.models.registry import MODELS
 
 CLUSTERS = ["dask_cluster", "spark_classic"]
@@ -173,6 +175,45 @@ def test_panels_and_series_give_the_frames_answer(engine, table, formula, model,
     assert_allclose(*(np.asarray(own["fitted"], float) for own in scored), rtol=1e-7)
 
 
+@on(*CLUSTERS)
+@pytest.mark.parametrize(
+    ("formula", "options", "most_jobs"),
+    [
+        ("y ~ x + (x | site) + (1 | fold)", {}, 6),
+        ("b ~ x + (1 | site)", {"family": "binomial"}, 40),
+        ("b ~ x + s(log(z))", {"family": "binomial"}, 40),
+    ],
+)
+def test_random_effects_and_smooths_give_the_frames_answer(
+    engine, table, formula, options, most_jobs
+):
+    lift = np.sin(table["site"]) * (1 + (table["x"] - 1e3) * np.cos(table["site"])) + table["fold"]
+    rows = table.assign(y=table["y"] + lift, b=table["y"] + lift > 0)
+    frame, before = engine.split(rows), engine.jobs()
+    fit, expected = (bh.fit(formula, data, **options) for data in (frame, rows))
+    assert engine.jobs() - before <= most_jobs
+    # Variances are searched for, and Satterthwaite's degrees of freedom come from differences.
+    assert_frame_equal(fit.tidy().drop("p_value"), expected.tidy().drop("p_value"), rel_tol=1e-6)
+    fitted = engine.collect(fit.augment(frame))["fitted"]
+    assert_allclose(fitted, expected.augment(rows)["fitted"], rtol=1e-6, atol=1e-8)
+
+
+@on("dask_threads")
+def test_quantile_steps_on_the_cluster_when_rows_are_many(engine):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=1_200_000)})
+    rows["y"] = rows["x"] + rng.standard_t(3, len(rows))
+    frame = engine.split(rows, (0, 400_000, len(rows)))
+    assert_same_fit(*(bh.quantile("y ~ x", data, tau=0.8) for data in (frame, rows)))
+
+
+def test_the_sums_of_crossed_factors_travel_without_their_rows():
+    n, codes = 10_000, np.arange(10_000)
+    sent = pickle.dumps(SparseTable((5, 2), ((codes % 5, codes % 2, np.ones(n)),)))
+    assert len(sent) < n / 10
+    assert (pickle.loads(sent).total().toarray() == n / 10).all()
+
+
 def typed_rows(n=60):
     """Columns of each type; some have no value at all in the first 20 rows."""
     rng = np.random.default_rng(1)
@@ -303,6 +344,15 @@ def test_scoring_refuses_an_unseen_level_when_computed(engine, table):
     assert fitted.isna().equals(table["g"] == "rare")
 
 
+@on("dask_threads")
+def test_best_subsets_are_the_same(engine, table):
+    paths = (
+        bh.selection_path("y ~ x + z + g + w", rows, direction="exhaustive").tidy()
+        for rows in (engine.split(table), table)
+    )
+    assert_same(*paths)
+
+
 @on("dask_cluster")
 @pytest.mark.parametrize(("formula", "model"), [("y ~ x + z + g", "ols"), ("b ~ x + z", "logit")])
 @pytest.mark.parametrize(
@@ -315,6 +365,7 @@ def test_scoring_refuses_an_unseen_level_when_computed(engine, table):
         lambda fit, rows: bh.marginal_effects(fit, rows).tidy(),
         lambda fit, rows: bh.confounding(fit, rows).tidy(),
         lambda fit, rows: bh.means(fit, rows, by="fold", average="observed").tidy(),
+        lambda fit, rows: bh.drift(fit, bh.source(rows, where="x > 1000")).tidy(),
     ],
     ids=[
         "evaluate",
@@ -324,6 +375,7 @@ def test_scoring_refuses_an_unseen_level_when_computed(engine, table):
         "marginal_effects",
         "confounding",
         "means",
+        "drift",
     ],
 )
 def test_questions_about_a_fit_work_unchanged(engine, table, formula, model, ask):

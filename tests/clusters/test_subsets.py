@@ -27,6 +27,11 @@ def test_a_split_does_not_depend_on_partitions(engine, table):
     assert_allclose(engine.collect(fit.augment(test))["fitted"], expected.predict(local_test))
 
 
+def test_a_split_by_time_holds_out_the_same_rows(engine, table):
+    test, expected = (bh.split(rows, time="site")[1] for rows in (engine.split(table), table))
+    assert test.to_polars().rows() == expected.to_polars().rows()
+
+
 def test_rows_on_a_cluster_can_be_looked_at(engine, table):
     whole = bh.source(engine.split(table))
     assert (len(whole), whole.columns) == (len(table), list(table))
