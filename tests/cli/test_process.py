@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from subprocess import PIPE
 
 import pytest
@@ -52,7 +53,9 @@ def test_a_refusal_is_one_line():
 def test_an_early_end_is_quiet(tmp_path, ending):
     bh.save(bh.logit("default ~ balance", "example:default"), tmp_path / "m.json")
     command = [*BETAHAT, "predict", tmp_path / "m.json", "example:default"]
-    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE) as process:
+    # A shell's background job ignores SIGINT, and the child of such a test run would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, preexec_fn=heed) as process:
         # The output is larger than a pipe holds, so the process is now waiting to write.
         assert process.stdout.readline().startswith(b"default,student")
         if ending == "SIGPIPE":
