@@ -102,6 +102,7 @@ def test_no_period_has_an_effect_beside_a_term_that_separates_every_row():
     data = {"y": np.arange(12) % 2, "h": np.arange(12) % 2, "g": np.repeat(list("abc"), 4)}
     with quietly():
         fit = bh.logit("y ~ h + g", data)
+    assert bh.plot.terms(fit, data).axes[1].texts[0].get_text() == "no estimate: separated"
     with pytest.raises(bh.BetahatError, match="determines no period"):
         drawn(bh.plot.event_study, fit, "g")
 

@@ -244,7 +244,8 @@ def _draw_panel(
             model, name, block, mask & (not along.discrete), own, weights, level
         )
     if not weights.any() or all(np.isfinite(x.values).sum() < min(2, len(grid)) for x in curves):
-        return _blank(ax, "no estimate: collinear")
+        cause = "separated" if model.limit and not model.aliased.any() else "collinear"
+        return _blank(ax, f"no estimate: {cause}")
 
     ax.axhline(0, **canvas.GUIDE)
     xs, shifts = lay_out(ax, along, panel.levels, xs, len(curves))
