@@ -12,7 +12,7 @@ from support import HERE, in_batches, quietly, r_answers
 import betahat as bh
 from betahat.base import limits, tuning
 from betahat.models.glm import conditional_logit
-from betahat.solvers.absorb import within
+from betahat.solvers.absorb import fixed_effects, within
 from betahat.store.soundness import require_sound
 
 R = r_answers("panels")
@@ -468,3 +468,34 @@ def test_a_missing_response_is_no_fault_of_the_effects():
     rows = PANEL.with_columns(y=pl.when(pl.col("x") < 1).then("y"))
     residuals = fitted("y ~ x | year").residuals(rows)  # a warning would be an error
     assert np.isnan(residuals).sum() == rows["y"].null_count()
+
+
+@pytest.mark.parametrize("model", ["ols", "poisson"])
+@pytest.mark.parametrize("seed", range(4))
+def test_singletons_traced_in_memory_are_those_that_passes_find(model, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    rows = {name: rng.integers(120, size=400) for name in "abc"}
+    rows |= {"x": rng.normal(size=400), "k": rng.poisson(9, 400), "n": 1 + (rng.random(400) < 0.1)}
+    formula, fits = "k ~ x | a + b" + " + c" * (seed % 2), []
+    for n_passes in (1, np.inf):
+        monkeypatch.setattr(tuning, "SINGLETON_PASSES", n_passes)
+        with quietly():
+            fits.append(bh.fit(formula, rows, model, counts="n"))
+    traced, expected = fits
+    assert (traced.nobs, traced.n_singletons) == (expected.nobs, expected.n_singletons)
+    assert_allclose(traced.coef, expected.coef)
+
+
+def test_a_chain_of_singletons_takes_a_few_passes(monkeypatch):
+    links = np.arange(2_000)
+    chain = PANEL.sample(2_000, with_replacement=True, seed=0).with_columns(
+        firm=10_000 + links // 2, year=10_000 + (links + 1) // 2
+    )
+    passes, tally = [], fixed_effects._tally
+    monkeypatch.setattr(fixed_effects, "_tally", lambda *args: passes.append(1) or tally(*args))
+    with quietly():
+        fit = bh.ols(TWO_WAY, pl.concat([PANEL, chain], how="vertical_relaxed"))
+        assert len(passes) <= 4
+        alone = bh.ols(TWO_WAY, PANEL)
+    assert fit.nobs == alone.nobs
+    assert_allclose(fit.coef, alone.coef)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import count, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat import engine
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import DataError, counted, counts_remark, warn
 from betahat.base.levels import label_text
@@ -16,9 +17,11 @@ from betahat.base.soundness import require
 from betahat.design import Block, Encoding, Rows
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, in_levels
+from betahat.design.roles import amount
 from betahat.design.rows import RowCounts
 from betahat.families.loss import SeparatingDirection
 from betahat.solvers.absorb.within import Absorbed
+from betahat.sources import Batch
 
 if TYPE_CHECKING:
     import polars as pl
@@ -137,13 +140,15 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     possible means, as `ends` marks them.
     """
     left, n_singletons = rows, 0
-    while True:
+    for n_passes in count(1):
         tallies, counts = _tally(left, ends)
         kept = tuple(own[:, 0] > 0 for own in tallies)
         lone = [own[:, 0] == 1 for own in tallies]
         extreme = [(own[:, 1:] == own[:, :1]).any(axis=1) & (own[:, 0] > 1) for own in tallies]
         if not any(map(np.any, [*lone, *extreme])):
             break
+        if n_passes >= tuning.SINGLETON_PASSES and any(map(np.any, lone)):
+            lone = [a | b for a, b in zip(lone, _chained_singletons(left), strict=True)]
         staying = [used & ~(a | b) for used, a, b in zip(kept, lone, extreme, strict=True)]
         n_singletons += _n_in_levels(left, lone) if ends else 0
         left = rows.in_levels(staying)
@@ -167,8 +172,42 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     return replace(left, census=census, notes=(*rows.notes, note))
 
 
+def _chained_singletons(rows: Rows) -> list[Bools]:
+    """Mark the levels that have one row, or come to as such rows are dropped, in one pass.
+
+    Each level sums its rows' codes in every factor. When it has one row left, the sums are that
+    row's codes, which say what levels to take it from.
+    """
+    factors, counts = rows.design.absorbed, rows.design.roles.counts
+
+    def summarize(batch: Batch) -> tuple[GroupSums, ...]:
+        codes, repeats = [factor.codes(batch) for factor in factors], amount(batch, counts)
+        sizes = np.ones(len(batch)) if repeats is None else np.where(repeats == 1, 1.0, 2.0)
+        columns = np.vstack([sizes, *codes])
+        pairs = zip(codes, factors, strict=True)
+        return tuple(GroupSums.of(own, len(factor), columns) for own, factor in pairs)
+
+    # The levels of all factors are numbered together.
+    starts = np.cumsum([0, *map(len, factors)]).tolist()
+    sums = np.vstack([own.total() for own in rows.reduce_batches(summarize)])
+    sums[sums.max(axis=1) >= 2**53] = np.inf  # these are not exact, and are left to later passes
+    is_lone, waiting = np.zeros(len(sums), bool), np.flatnonzero(sums[:, 0] == 1).tolist()
+    while waiting:
+        level = waiting.pop()
+        row = sums[level].copy()
+        size, *codes = row.tolist()
+        if size == 1:  # and not dropped since, through another of its levels
+            is_lone[level] = True
+            for start, code in zip(starts, codes, strict=False):
+                own = sums[start + int(code)]
+                own -= row
+                if own[0] == 1:
+                    waiting.append(start + int(code))
+    return np.split(is_lone, starts[1:-1])
+
+
 def _n_in_levels(rows: Rows, marked: Sequence[Bools]) -> int:
-    """Count the rows that are in any of some levels of one row each."""
+    """Count the rows that are in any of some levels of singletons."""
     pairs = zip(rows.design.absorbed, marked, strict=True)
     others = [(factor, ~own) for factor, own in pairs if own.any()]
     if len(others) < 2:
