@@ -118,10 +118,11 @@ def test_a_file_read_for_each_step_gives_the_same_fit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("response", "family"), [("won", "binomial"), ("cost", "gamma")])
-def test_the_route_for_large_data_gives_the_same_curves(monkeypatch, response, family):
+@pytest.mark.parametrize("large", [0, 10_500, 18_000, 20_000])
+def test_the_route_for_large_data_gives_the_same_curves(monkeypatch, response, family, large):
     data, formula = table(10_000), f"{response} ~ s(z) + s(x)"
     expected = bh.gam(formula, data, family)
-    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", 0)
+    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", large)
     monkeypatch.setattr(tuning, "START_FEWEST_ROWS", 2000)
     monkeypatch.setattr(tuning, "START_ROWS_A_COLUMN", 1)
     assert_same_fit(bh.gam(formula, data, family), expected, rtol=2e-3)

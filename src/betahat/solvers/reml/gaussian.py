@@ -120,7 +120,7 @@ class _Problem:
         objective = partial(self.evaluate, restricted)
         tolerance = tolerances.REML_DECREASE_WHEN_SMALL if self.is_small else None
         optimum = search.minimize(objective, parameters, parameters.start, tolerance)
-        optimum = self._lowest(objective, optimum, tolerance)
+        optimum, is_only = self._lowest(objective, optimum, tolerance)
         solution: _Solution = optimum.evaluation.state
         satterthwaite = None
         if parameters.terms:
@@ -141,26 +141,33 @@ class _Problem:
             restricted=restricted,
             satterthwaite=satterthwaite,
             surface=Surface(parameters, objective, point, structure.to_user, has_dispersion=True),
-            ml_criterion=None if parameters.roots else partial(self._ml_criterion, solution.system),
+            ml_criterion=None
+            if parameters.roots
+            else partial(self._ml_criterion, solution.system, is_only),
         )
 
     def _lowest(
         self, objective: search.Objective, best: Optimum, tolerance: float | None
-    ) -> Optimum:
-        """Try other starts, where there are few rows or levels."""
+    ) -> tuple[Optimum, bool]:
+        """Do as `search.lowest`, where there are few rows or levels."""
         if self.is_small or 0 < self.products.structure.size <= limits.RESTARTED_EFFECTS:
             return search.lowest(objective, self.parameters, best, tolerance)
-        return best
+        return best, True
 
-    def _ml_criterion(self, start: System) -> float:
-        """Return the minimum under ML. On large data, REML's point is all but there already."""
+    def _ml_criterion(self, start: System, is_only: bool) -> float:
+        """Return the minimum under ML. On large data, REML's point is all but there already.
+
+        The criteria are then so alike that if REML's minimum `is_only`, ML has no other either.
+        """
         tolerance = None if self.is_small else tolerances.ML_COMPARISON_DECREASE
         objective = partial(self.evaluate, False, known=start, rough=True)
         try:
             optimum = search.minimize(objective, self.parameters, start.point, tolerance)
         except (ConvergenceError, DataError):  # with few rows to spare, ML can have no maximum
             return np.nan
-        return search.last_step(self._lowest(objective, optimum, tolerance)).evaluation.value
+        if not (is_only and search.is_near(optimum.point, start.point)):
+            optimum, _ = self._lowest(objective, optimum, tolerance)
+        return search.last_step(optimum).evaluation.value
 
     def _satterthwaite(self, restricted: bool, optimum: Optimum) -> tuple[Floats, Floats]:
         """Return the derivatives of the covariance in the parameters, and the covariance of those.

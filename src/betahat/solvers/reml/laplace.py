@@ -145,9 +145,9 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
         highest = without_terms(rows).reduce(partial(saturated, likelihood, 1.0))
         criterion.saturated = highest
     tolerance = tolerances.REML_DECREASE_WHEN_SMALL if is_small(rows) else None
-    tolerance = tolerances.LAPLACE_DECREASE_WHEN_LARGE if problem.is_large else tolerance
+    tolerance = problem.largeness * tolerances.LAPLACE_DECREASE_WHEN_LARGE or tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)
-    if problem.is_large:
+    if problem.largeness:
         optimum = search.last_step(optimum)
     if family.estimates_parameter and optimum.point[-1] > criterion.largest_log_theta - np.log(100):
         limit = replace(

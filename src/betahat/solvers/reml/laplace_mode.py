@@ -48,12 +48,13 @@ class Problem:
     parameters: Parameters
     scales: Floats  # the size of each working column
     unit: float  # a row's loss that would count as large
-    is_large: bool  # with so many rows for each effect that the weights hardly move with the mode
+    # From 0 to 1, where each effect has so many rows that the weights hardly move with the mode.
+    largeness: float
 
     @property
     def mode_step(self) -> float:
         """The length of step at which a mode has been found."""
-        return tolerances.MODE_STEP_WHEN_LARGE if self.is_large else tolerances.MODE_STEP
+        return max(tolerances.MODE_STEP, self.largeness * tolerances.MODE_STEP_WHEN_LARGE)
 
 
 class WorkingModel(NamedTuple):

@@ -45,7 +45,7 @@ def first_guess(
         parameters,
         column_scales(design, span),
         unit=mean_weight * likelihood.eta_unit**2 if family.estimates_dispersion else 1.0,
-        is_large=rows.census.n_rows > tolerances.LARGE_FIT_ROWS and not structure.size,
+        largeness=0.0 if structure.size else _largeness(rows.census.n_rows),
     )
     zeros = np.zeros(structure.size)
     null, effects = Effects(zeros, constant * nearest_constant(some or rows, span), zeros), None
@@ -68,6 +68,12 @@ def first_guess(
     elif family.estimates_parameter:
         point = np.append(point, np.log(family.parameter))
     return basis, Criterion(problem, restricted, null, near, axes), point
+
+
+def _largeness(n_rows: int) -> float:
+    """Rise smoothly from a fifth of a large fit's rows, so that fewer never take far longer."""
+    share = n_rows / max(tolerances.LARGE_FIT_ROWS, n_rows)
+    return max((5 * share - 1) / 4, 0.0) ** 4
 
 
 def _rough_mode(problem: Problem, point: Floats, start: Effects) -> Effects:
@@ -98,9 +104,12 @@ def working_variances(
     Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.
     """
     parameters = problem.parameters
-    tolerance = None if problem.is_large else tolerances.WORKING_DECREASE
+    # Past this, the search over the rows is too loose to follow such a penalty itself.
+    tolerance = None if problem.largeness > 0.03 else tolerances.WORKING_DECREASE
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
         best = search.minimize(objective, parameters, parameters.start, tolerance)
-        return (search.lowest(objective, parameters, best, tolerance) if restarts else best).point
+        return (
+            search.lowest(objective, parameters, best, tolerance)[0] if restarts else best
+        ).point
     return parameters.start

@@ -105,15 +105,29 @@ def minimize(
 
 def lowest(
     objective: Objective, parameters: Parameters, best: Optimum, tolerance: float | None
-) -> Optimum:
-    """Search again from other starts, since few rows or levels can leave several minima."""
-    gain = tolerances.REML_ROUGH
+) -> tuple[Optimum, bool]:
+    """Search again from other starts, since few rows or levels can leave several minima.
+
+    Also say whether every search came back to the one given.
+    """
+    gain, first, n_elsewhere = tolerances.REML_ROUGH, best, 0
+
+    def until_back(point: Floats) -> Evaluation:
+        return first.evaluation if is_near(point, first.point) else objective(point)
+
     for start in parameters.other_starts():
+        n_elsewhere += 1
         with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
-            other = minimize(objective, parameters, start, gain)
+            other = minimize(until_back, parameters, start, gain)
+            n_elsewhere -= is_near(other.point, first.point)
             if other.evaluation.value < best.evaluation.value - gain:
                 best = minimize(objective, parameters, other.point, tolerance)
-    return best
+    return best, not n_elsewhere
+
+
+def is_near(point: Floats, minimum: Floats) -> bool:
+    """Whether a point is so near a minimum that a search from it would end there."""
+    return np.allclose(point, minimum, rtol=0.01, atol=0)
 
 
 def last_step(optimum: Optimum) -> Optimum:
