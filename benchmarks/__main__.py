@@ -23,6 +23,7 @@ MODULES = (
     "untidy",
     "files",
     "shapes",
+    "thresholds",
     "everything",
     "clusters",
 )
@@ -31,6 +32,8 @@ RACE_HEADER = (
 )
 HEADERS = {
     "memory": "| Workload | Measured | Bound |\n|---|---|---|",
+    "thresholds": "| Setting | Size | CPU ms | Size | CPU ms | Ratio |\n|---|--:|--:|--:|--:|---|",
+    "cliffs": "| Call | CPU ms | Bound |\n|---|--:|---|",
     "one row": "| One row, from | µs | Target |\n|---|--:|---|",
     "everything": (
         "| Call | 300 rows, ms | 100,000 rows, ms | Growth from 10,000 | Peer | Ratio, 300 "
