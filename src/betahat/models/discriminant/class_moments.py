@@ -132,7 +132,6 @@ def diagonal_moments(
     sizes = np.bincount(y, counts, n_classes).astype(np.float64)
     sums, squares = np.zeros((2, n_classes, len(gaps)))
     weights = np.ones(len(y)) if counts is None else counts[order]
-    # Products are as quick on row-major blocks as on others, which NumPy's reductions are not.
     for code in np.flatnonzero(sizes):
         own = slice(ends[code], ends[code + 1])
         part = gaps[:, own]
@@ -165,11 +164,8 @@ def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats,
     order = np.argsort(y.astype(np.int16), kind="stable")
     sizes = np.bincount(y, minlength=n_classes)
     ends = np.append(0, np.cumsum(sizes))
-    if columns.flags.c_contiguous:
-        gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
-    else:
-        gaps = columns.T[order].T
-    origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]  # take() would copy a row-major block
+    gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
+    origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]
     with np.errstate():  # restores the buffer size on leaving
         np.setbufsize(tuning.NUMPY_BUFFER)
         for code in np.flatnonzero(sizes):
