@@ -79,6 +79,9 @@ def qda_probabilities() -> Race:
     return Race(lambda: fit.predict_proba(x), [peer])
 
 
+target("QDA 1.1M x 44, 4 classes: fit")(partial(generative_race, "qda", (1_100_000, 44, 4), 3))
+
+
 @target("AUC, 10M scores")
 def auc() -> Race:
     from rapidstats.metrics import roc_auc

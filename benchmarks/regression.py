@@ -38,12 +38,12 @@ def logit_race(frame: pd.DataFrame, goal: float | None = None) -> Race:
     )
 
 
-@target("OLS 1M x 50")
-def ols_large() -> Race:
+def ols_large(n_rows: int, n_columns: int, goal: float) -> Race:
+    """Race least squares on a frame. `goal` is the target against scikit-learn-intelex."""
     import polars_ds as pds
     from sklearnex.linear_model import LinearRegression
 
-    made = make(1_000_000, 50)
+    made = make(n_rows, n_columns)
     y = made.number()
     frame, pandas = made.polars(y), made.pandas(y)
 
@@ -58,9 +58,13 @@ def ols_large() -> Race:
         lambda: estimates(bh.ols("y ~ .", frame)),
         [
             Peer("polars-ds", polars_ds, 5, 1e-4),
-            Peer("scikit-learn-intelex (no errors)", intelex, 1.5, 1e-4),
+            Peer("scikit-learn-intelex (no errors)", intelex, goal, 1e-4),
         ],
     )
+
+
+target("OLS 1M x 50")(partial(ols_large, 1_000_000, 50, 1.5))
+target("OLS 1.2M x 43")(partial(ols_large, 1_200_000, 43, 1.6))
 
 
 @target("Quantile 1M x 20")
@@ -73,16 +77,15 @@ def quantile_large() -> Race:
     )
 
 
-@target("Logit 1M x 50")
-def logit_large() -> Race:
-    made = make(1_000_000, 50)
-    return logit_race(made.pandas(made.event()), 6)
+def logit_large(n_rows: int, n_columns: int, by_outcome: bool) -> Race:
+    made = make(n_rows, n_columns)
+    frame = made.pandas(made.event())
+    return logit_race(frame.sort_values("y", ignore_index=True) if by_outcome else frame, 6)
 
 
-@target("Logit 1M x 50, sorted by outcome")
-def logit_sorted() -> Race:
-    made = make(1_000_000, 50)
-    return logit_race(made.pandas(made.event()).sort_values("y", ignore_index=True), 6)
+for label, size in {"1M x 50": (1_000_000, 50), "900k x 57": (900_000, 57)}.items():
+    target(f"Logit {label}")(partial(logit_large, *size, False))
+    target(f"Logit {label}, sorted by outcome")(partial(logit_large, *size, True))
 
 
 @target("OLS 1M, 10 numbers and factors of 1,000, 50 and 8 levels")
@@ -111,9 +114,8 @@ def ols_small() -> Race:
     return Race(lambda: estimates(bh.ols(formula, frame)), [peer])
 
 
-@target("OLS, 200 rows, with its table, 1,000 times")
-def ols_table() -> Race:
-    made, n_calls = make(200, 3), 1000  # R's clock counts in milliseconds
+def ols_table(n_rows: int, n_columns: int) -> Race:
+    made, n_calls = make(n_rows, n_columns), 1000  # R's clock counts in milliseconds
     frame, formula = made.pandas(made.number()), made.formula
     in_r = timed_in_r(
         frame, "invisible()", f"for (i in 1:{n_calls}) s <- summary(lm({formula}, d)); s$coef[, 2]"
@@ -125,6 +127,10 @@ def ols_table() -> Race:
         return table["std_error"]
 
     return Race(ours, [Peer("R's summary(lm())", in_r, 1.2)])
+
+
+target("OLS, 200 rows, with its table, 1,000 times")(partial(ols_table, 200, 3))
+target("OLS, 400 x 8, with its table, 1,000 times")(partial(ols_table, 400, 8))
 
 
 @target("Logit, Default")
