@@ -11,6 +11,8 @@ from support import quietly
 
 import betahat as bh
 from betahat.base import tolerances
+from betahat.models.glm import fitting
+from betahat.results import overdispersion
 from betahat.results.overdispersion import pearson_terms
 
 
@@ -164,6 +166,24 @@ def rate(route, n, level, runs, theta=None):
 def test_sparse_counts_raise_no_false_alarm(route):
     found = np.sum([rate(route, n, level, 20) for n in (30, 300) for level in (-3, -1)], axis=0)
     assert found[0] == 0 < found[1]
+
+
+@pytest.mark.parametrize("route", ["poisson", "logit", "probit", "shares"])
+@pytest.mark.parametrize("theta", [None, 1.0])
+def test_the_solvers_statistic_spares_the_pass_only_where_it_would_find_nothing(
+    route, theta, monkeypatch
+):
+    rough, n_passes, sums = [], [], overdispersion.pearson_sums
+
+    def noted(model, rows, pearson):
+        rough.append((pearson, rows.reduce(lambda block: sums(model, block, np.inf))[0]))
+        return overdispersion.with_overdispersion_note(model, rows, pearson)
+
+    monkeypatch.setattr(fitting, "with_overdispersion_note", noted)
+    monkeypatch.setattr(overdispersion, "pearson_sums", lambda *x: n_passes.append(1) or sums(*x))
+    fit = ROUTES[route](counts(theta=theta))
+    assert rough[0][0] == pytest.approx(rough[0][1], rel=1e-6)
+    assert bool(n_passes) == bool(note_of(fit)) == bool(theta)
 
 
 if __name__ == "__main__":

@@ -131,9 +131,12 @@ class FamilyLikelihood(Likelihood):
         if not np.isfinite(loss):
             score = weights = np.zeros(len(block))
         total_weight = outcomes.total_weight
-        gradient = -block.tdot(times(score, total_weight))
-        gram = self.hessian(block, weights, total_weight) if information else None
-        return Point(float(loss), gradient, gram)
+        weighted = times(score, total_weight)
+        gram, pearson = self.hessian(block, weights, total_weight) if information else None, np.nan
+        if information and outcomes.y.dtype != bool and not self.barrier:
+            with np.errstate(all="ignore"):  # a separated row leaves it unknown
+                pearson = float(np.dot(weighted, score / weights))
+        return Point(float(loss), -block.tdot(weighted), gram, pearson)
 
     def scores(self, block: Block, parameters: Floats, limit: SeparatingDirection | None) -> Scores:
         outcomes = Outcomes(self.response(block), None, block.offset)

@@ -48,6 +48,7 @@ class Point(NamedTuple):
     loss: float
     gradient: Floats
     hessian: Any  # None unless asked for; a block's is a summary, which has `matrix()`
+    pearson: float = np.nan  # Pearson's statistic, where it comes cheaply with the Hessian
 
 
 class Outcomes(NamedTuple):
@@ -214,7 +215,7 @@ class Objective:
 
     def __call__(self, parameters: Floats, hessian: bool) -> Point:
         likelihood, limit = self.likelihood, self.limit
-        loss, gradient, summary = self.reduce(
+        loss, gradient, summary, pearson = self.reduce(
             lambda block: likelihood.derivatives(block, parameters, limit, hessian)
         )
-        return Point(loss, gradient, summary.matrix() if hessian else None)
+        return Point(loss, gradient, summary.matrix() if hessian else None, pearson)

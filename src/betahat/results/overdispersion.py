@@ -19,6 +19,7 @@ M = TypeVar("M", bound=LinearModel)
 HEADING = "Overdispersion:"
 # A summary speaks up from this ratio of variances, at this significance level. `check` asks less.
 _GROSS, _ALPHA = 2.0, 0.001
+_CLEARLY_LOWER = 0.95  # a solver's last step changes the ratio by far less than this share
 # The most that one row adds to the test, so that a few outliers cannot pass for overdispersion.
 ROW_CAP = 12.0
 _ROW_SHARE = 0.25  # of the degrees of freedom, if that is more: rare counts may come in large lumps
@@ -78,10 +79,15 @@ def gross_dispersion(sums: Any, df: Any) -> Floats:
     return clear_dispersion(sums[0], sums[1], df, _GROSS, _ALPHA)
 
 
-def with_overdispersion_note(model: M, rows: Rows) -> M:
-    """Add a caveat if model-based errors are far too small. This takes one pass."""
+def with_overdispersion_note(model: M, rows: Rows, rough_pearson: float = np.nan) -> M:
+    """Add a caveat if model-based errors are far too small.
+
+    This takes one pass, unless Pearson's statistic near the estimates is clearly too low for it.
+    """
     design, df = model.design, model.df_residual
     if not (fixes_variance(design, model.family) and model.wald.is_classical):
+        return model
+    if rough_pearson < _CLEARLY_LOWER * _GROSS * df:
         return model
     sums = rows.reduce(lambda block: pearson_sums(model, block, gross_cap(df)))
     dispersion = float(gross_dispersion(sums, df))

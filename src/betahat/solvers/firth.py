@@ -47,7 +47,7 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Opt
         return _Peak(end, solver.factors[0].inverse().diagonal()) if end.converged else None
 
     end = _highest_peak(climb, guesses)
-    loss, _, information = objective(end.coef, True)
+    loss, _, information, _ = objective(end.coef, True)
     return Optimum(start, basis, end.coef, orthogonalize(information), loss, end.history)
 
 
@@ -72,7 +72,7 @@ def _loss(peak: _Peak) -> float:
 
 def penalized(objective: Objective, coef: Floats, _: bool = True) -> Point:
     """Return the penalised loss and gradient, and an approximation to the Hessian."""
-    loss, gradient, information = objective(coef, True)
+    loss, gradient, information, _pearson = objective(coef, True)
     factored, likelihood = orthogonalize(information), objective.likelihood
     if not factored.independent.all():
         return Point(np.inf, gradient, information)

@@ -41,6 +41,7 @@ class Optimum:
     history: tuple[Step, ...] = ()
     separation: Separation | None = None
     n_on_boundary: int = 0
+    pearson: float = np.nan  # Pearson's statistic before the last step, if the descent found it
 
     @classmethod
     def at(cls, start: Start) -> "Optimum":
@@ -89,6 +90,7 @@ class Optimum:
         steps = (replace(step, newton=step.newton or refresh == "always") for step in end.history)
         history = (*self.history, *steps)
         found = replace(self, parameters=end.coef, curvature=None, loss=end.loss, history=history)
+        found = replace(found, pearson=end.pearson if end.converged else np.nan)
         strained = (
             not end.converged
             or solver.factors[0].amplification.max(initial=0) > tolerances.HESSIAN_AMPLIFICATION

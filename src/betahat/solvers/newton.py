@@ -207,7 +207,7 @@ def _with_penalty(
 
 def gathered(points: Sequence[Point], curved: Bools) -> Points:
     """Join the points of several problems, of which those that are `curved` have Hessians."""
-    losses, gradients, hessians = zip(*points, strict=True)
+    losses, gradients, hessians, _ = zip(*points, strict=True)
     return Points(np.array(losses), np.array(gradients), list(compress(hessians, curved)))
 
 
@@ -241,6 +241,7 @@ class Descent(NamedTuple):
     decrement: float
     converged: bool
     history: tuple[Step, ...]
+    pearson: float  # if it converged, that of its last `Point`
 
 
 def minimize_one(
@@ -253,9 +254,13 @@ def minimize_one(
 ) -> Descent:
     """Do as `minimize` for one problem, and keep a history of its first `n_shown` coefficients."""
     history: list[Step] = []
+    pearson = np.nan
 
     def evaluate(_: Ints, coef: Floats, curved: Bools) -> Points:
-        return gathered([objective(coef[0], bool(curved[0]))], curved)
+        nonlocal pearson
+        point = objective(coef[0], bool(curved[0]))
+        pearson = point.pearson
+        return gathered([point], curved)
 
     def watch(coef: Floats, loss: Floats, decrement: Floats, fresh: Bools) -> None:
         shown = coef[0, :n_shown].copy()
@@ -263,4 +268,4 @@ def minimize_one(
 
     end = minimize(evaluate, solver, start[None], scales, watch=watch, **options)
     loss, decrement, converged = end.loss.item(), end.decrement.item(), end.converged.item()
-    return Descent(end.coef[0], loss, decrement, converged, tuple(history))
+    return Descent(end.coef[0], loss, decrement, converged, tuple(history), pearson)

@@ -130,7 +130,7 @@ def fit_generalized(
         model = finished_conditional(model, found, rows)
     else:
         model = finished(model, found, rows, GlmModel.separation_note)
-    return model if is_binary else with_overdispersion_note(model, rows)
+    return model if is_binary else with_overdispersion_note(model, rows, found.pearson)
 
 
 def _require_plain_newton(options: dict[str, Any]) -> None:

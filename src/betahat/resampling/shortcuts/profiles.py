@@ -142,7 +142,7 @@ class _Surface:
             return np.asarray(values[others] - np.multiply.outer(shares, values[pivot]))
 
         def within(steps: Floats, hessian: bool) -> Point:
-            value, gradient, matrix = loss(at(steps), hessian)
+            value, gradient, matrix, _ = loss(at(steps), hessian)
             return Point(value, along(gradient), along(along(matrix).T) if hessian else None)
 
         solver, tolerance = Cholesky(exact=self.is_exact), 1e-9 if self.barriers else 1e-5
@@ -210,6 +210,6 @@ def _scaled_loss(loss: Loss, free: Bools, dispersion: float, at: Floats, hessian
     """Return minus the log likelihood, as a function of the `free` parameters."""
     parameters = np.zeros(len(free))
     parameters[free] = at
-    value, gradient, matrix = loss(parameters, hessian)
+    value, gradient, matrix, _ = loss(parameters, hessian)
     matrix = matrix[free][:, free] / dispersion if hessian else None
     return Point(value / dispersion, gradient[free] / dispersion, matrix)
