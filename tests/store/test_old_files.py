@@ -23,6 +23,10 @@ def test_a_saved_file_predicts_and_reports_as_it_did(path):
         # Version 1's overall test ignored robust errors. With one slope, Wald's is that slope's.
         expected["glance.statistic"] = [expected["tidy.statistic"][1] ** 2]
         expected["glance.p_value"] = expected["tidy.p_value"][1:]
+    for name in ("anova.deviance", "anova_II.deviance"):
+        if set(expected.get(name, ())) == {None}:  # Wald's tests have no such column
+            assert name not in found
+            del expected[name]
     for name, values in expected.items():
         if any(isinstance(value, float) for value in values):
             # Profiles and refits are iterated only so far.
