@@ -43,18 +43,12 @@ def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
     left_out = whole and engine.reduce(whole, partial(_left_out, design, grouping))
     none = np.zeros(len(grouping), np.intp)
     n_dropped, n_unweighted, missing = left_out or (none, none, {})
-    names = [name for curve in curves_of(design) for name in curve.ranges]
-    ranges = names and rows.reduce_batches(
-        partial(_Ranges.of, names, grouping), survey_rows(rows.table)
-    )
+    ranges = {}
+    if names := [name for curve in curves_of(design) for name in curve.ranges]:
+        summarize = partial(_Ranges.of, names, grouping)
+        ranges = rows.reduce_batches(summarize, survey_rows(rows.table)).ends
     return grouping, GroupCensus(
-        n_rows,
-        totals,
-        fingerprints,
-        n_dropped,
-        n_unweighted,
-        missing,
-        ranges.ends if ranges else {},
+        n_rows, totals, fingerprints, n_dropped, n_unweighted, missing, ranges
     )
 
 
