@@ -23,7 +23,7 @@ from betahat import engine
 
 FILE_ROWS, GROUP_ROWS = 10_000_000, 500_000
 MOST_MEGABYTES = 700
-MOST_ERRORS = 4.5  # by chance, one of 27 estimates is further off about once in 5,000 runs
+MOST_ERRORS = 4.5  # by chance, one of 35 estimates is further off about once in 4,000 runs
 
 NUMBERS, LEVELS = ["x1", "x2", "x3", "x4"], ["a", "b", "c", "d", "e"]
 CORRELATION = 0.4
@@ -33,7 +33,14 @@ SLOPES = np.array([0.3, -0.2, 0.1, 0.15]) / SPREADS
 EFFECTS = np.array([0, -0.4, -0.2, 0.1, 0.3])
 TERMS = ["Intercept", *NUMBERS, *(f"g[{level}]" for level in LEVELS[1:])]
 KNOWN = np.array([0.5 - SLOPES @ MEANS, *SLOPES, *EFFECTS[1:]])
-RESPONSES = {"ols": "y", "poisson": "count", "lasso": "y"}
+LINEAR = " + ".join([*NUMBERS, "g"])
+FORMULAS = {
+    "ols": f"y ~ {LINEAR}",
+    "poisson": f"count ~ {LINEAR}",
+    "lasso": f"y ~ {LINEAR}",
+    # The curve in x1 averages zero, so the other coefficients are still the known ones.
+    "gam": f"I(y + sin(x1)) ~ {LINEAR.replace('x1', 's(x1)')}",
+}
 
 
 def draw(n_rows: int, rng: np.random.Generator) -> pa.Table:
@@ -84,7 +91,7 @@ def run(model: str, folder: Path) -> Run:
 
     engine.reduce = timed_reduce
     function, start = getattr(bh, model), time.perf_counter()
-    fit = function(f"{RESPONSES[model]} ~ {' + '.join(NUMBERS)} + g", folder)
+    fit = function(FORMULAS[model], folder)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return Run(fit, seconds, passes, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
@@ -92,10 +99,11 @@ def run(model: str, folder: Path) -> Run:
 
 def errors_off(fit: Any, least_squares: Any) -> float:
     """Return the largest distance of an estimate from its known value, in standard errors."""
-    by_term = dict(zip(fit.terms, fit.coef, strict=True))
-    misses = np.array([by_term[term] for term in TERMS]) - KNOWN
+    shared = [term for term in TERMS if term != "x1" or fit.model != "gam"]
+    places = [fit.terms.index(term) for term in shared]
+    misses = fit.coef[places] - KNOWN[np.isin(TERMS, shared)]
     if fit.model != "lasso":
-        return float(np.abs(misses / fit.std_error).max())
+        return float(np.abs(misses / fit.std_error[places]).max())
     # With its signs settled, a lasso is least squares less a known shrinkage, and varies as much.
     charges = np.sign(KNOWN) * [0, *SPREADS, *[0.5] * len(LEVELS[1:])]
     inverse_products = least_squares.vcov * least_squares.nobs / least_squares.sigma**2
@@ -119,7 +127,7 @@ def main() -> None:
             "| Fit | Time, s | Passes | A pass, s | Peak memory, MB | Worst estimate, errors off |"
         )
         print("|---|--:|--:|--:|--:|--:|", flush=True)
-        for model in RESPONSES:
+        for model in FORMULAS:
             with pool(1) as process:
                 fit, seconds, passes, peak = runs[model] = process.submit(
                     run, model, folder
