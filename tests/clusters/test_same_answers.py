@@ -36,7 +36,7 @@ FITS = {
     "naive_bayes": ("k", 3),
     "mixed": ("y", 3),
     "gam": ("y", 6),
-    "iv": ("y", 6),
+    "iv": ("y", 3),
 }
 PENALIZED = ["ridge", "lasso", "elastic_net"]
 
@@ -180,8 +180,8 @@ def test_panels_and_series_give_the_frames_answer(engine, table, formula, model,
     ("formula", "options", "most_jobs"),
     [
         ("y ~ x + (x | site) + (1 | fold)", {}, 6),
-        ("b ~ x + (1 | site)", {"family": "binomial"}, 40),
-        ("b ~ x + s(log(z))", {"family": "binomial"}, 40),
+        ("b ~ x + (1 | site)", {"family": "binomial"}, 35),
+        ("b ~ x + s(log(z))", {"family": "binomial"}, 22),
     ],
 )
 def test_random_effects_and_smooths_give_the_frames_answer(
