@@ -100,7 +100,7 @@ class _Problem:
         value += squares / dispersion + df * np.log(2 * np.pi * dispersion)
         derivatives = system.derivatives(restricted, dual, fixed, dispersion)
         gradient, curvature = parameters.chain(point, derivatives)
-        with_dispersion = parameters.bilinear(point, dual, dual, fixed, fixed) / dispersion
+        with_dispersion = parameters.fall_in_squares(point, dual, fixed) / dispersion
         if is_profiled:
             curvature -= np.outer(with_dispersion, with_dispersion) / df
         else:
@@ -109,7 +109,7 @@ class _Problem:
                 np.pad(curvature, (0, 1)),
             )
             curvature[-1] = curvature[:, -1] = np.append(with_dispersion, squares / dispersion)
-        penalty = sum(np.square(root @ fixed).sum() for root in parameters.scaled_roots(point))
+        penalty = parameters.penalty_products(point, fixed, fixed).sum()
         deviance = max(squares - dual @ effects - penalty, 0.0)
         system = replace(system)  # without its inverses, which crossed factors make large
         solution = _Solution(system, effects, fixed, float(dispersion), squares, float(deviance))
@@ -214,10 +214,8 @@ def fit_gaussian(rows: Rows, restricted: bool = True) -> Estimate:
         del sums
         sums, _ = summarize(basis)
     gram, roots = sums.gram.matrix(), working_roots(design, basis)
-    mean_weight = span.total_weight / nobs
-    parameters = Parameters.of(
-        structure.terms, structure.widths, roots, gram[:-1, :-1], mean_weight
-    )
+    unit = (span.total_weight / nobs) ** -0.5
+    parameters = Parameters(structure.terms, structure.widths, roots, gram[:-1, :-1], unit)
     if nobs <= parameters.unpenalized or span.orthogonal.aliased[-1]:
         raise _exact_fit()
     # Where the free columns explain nearly all of y, its products have lost the residuals' digits.

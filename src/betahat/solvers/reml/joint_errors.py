@@ -1,7 +1,7 @@
 """The errors of estimated random effects, which are correlated, in a form that can be saved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -79,7 +79,7 @@ class JointErrors:
     @property
     def _parameters(self) -> Parameters:
         terms, widths = self.structure.terms, self.structure.widths
-        return replace(Parameters.of(terms, widths, (), np.empty((0, 0))), unit=self.unit)
+        return Parameters(terms, widths, (), np.empty((0, 0)), self.unit)
 
     @cached_property
     def _system(self) -> System:

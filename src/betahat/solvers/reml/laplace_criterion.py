@@ -109,7 +109,7 @@ class Criterion:
         )
         system = System.of(near.products, parameters, point)
 
-        roughness = sum(np.square(root @ at.fixed).sum() for root in parameters.scaled_roots(point))
+        roughness = parameters.penalty_products(point, at.fixed, at.fixed).sum()
         penalized = (sums.deviance + at.dual @ at.random + roughness) / dispersion
         n_flat = parameters.unpenalized * restricted  # the coefficients with a flat prior
         value = penalized + system.log_determinant(restricted)
@@ -129,7 +129,7 @@ class Criterion:
         if likelihood.family.estimates_dispersion:
             fall = (sums.saturated[0] - sums.saturated[2]) / tolerances.NUISANCE_DIFFERENCE
             gradient[-1], curvature[-1, -1] = fall - penalized - n_flat, max(penalized, fall)
-            across = parameters.bilinear(point, at.dual, at.dual, at.fixed, at.fixed) / dispersion
+            across = parameters.fall_in_squares(point, at.dual, at.fixed) / dispersion
             curvature[-1, :size] = curvature[:size, -1] = across
         elif likelihood.family.estimates_parameter and point[-1] < self.largest_log_theta:
             moved = pulled.random @ random_in_theta[0] + pulled.fixed @ fixed_in_theta[0]
@@ -148,8 +148,7 @@ def _with_moving_weights(
     for gradient, span in zip(held.gradients, spans, strict=True):
         left, right = (own.dual[span].reshape(len(gradient), -1) for own in (pulled, at))
         gradients.append(gradient + (left @ right.T + right @ left.T) / 2)
-    roots = system.parameters.scaled_roots(system.point)
-    shifts = np.array([(root @ pulled.fixed) @ (root @ at.fixed) for root in roots])
+    shifts = system.parameters.penalty_products(system.point, pulled.fixed, at.fixed)
     return held._replace(
         gradients=tuple(gradients), penalty_gradient=held.penalty_gradient - shifts
     )

@@ -35,7 +35,7 @@ def first_guess(
     mean_weight = information * span.total_weight / nobs
     gram = information * basis.of_rows(basis.of_rows(span.gram).T)
     roots = working_roots(design, basis)
-    parameters = Parameters.of(structure.terms, structure.widths, roots, gram, mean_weight)
+    parameters = Parameters(structure.terms, structure.widths, roots, gram, mean_weight**-0.5)
     # Leverages and the Hessian write out the fixed columns, for each pair of a level's effects.
     held = rows.reserve(basis.rank * max(structure.widths, default=0) ** 2)
     problem = Problem(

@@ -51,19 +51,7 @@ class Parameters:
     widths: tuple[int, ...]  # how many effects a level of each factor has
     roots: tuple[Floats, ...]  # (rank, fixed columns) for each smooth, whose penalty is λ root'root
     gram: Floats  # the cross-products of the fixed columns
-    unit: float = 1.0  # of Λ, which makes the coordinates free of the weights' scale
-
-    @classmethod
-    def of(
-        cls,
-        terms: tuple[TermPlace, ...],
-        widths: tuple[int, ...],
-        roots: Sequence[Floats],
-        gram: Floats,
-        mean_weight: float = 1.0,
-    ) -> "Parameters":
-        """Lay out the coordinates, given the cross-products of the fixed columns."""
-        return cls(terms, widths, tuple(roots), gram, mean_weight**-0.5)
+    unit: float  # of Λ: one over the mean weight's root, so the weights' scale moves no coordinate
 
     @property
     def n_fixed(self) -> int:
@@ -180,6 +168,10 @@ class Parameters:
         sizes = np.exp(point[self.penalties] / 2)
         return [size * root for size, root in zip(sizes, self.roots, strict=True)]
 
+    def penalty_products(self, point: Floats, left: Floats, right: Floats) -> Floats:
+        """Return left' S right, for each smooth's penalty S and two sets of fixed coefficients."""
+        return np.array([(root @ left) @ (root @ right) for root in self.scaled_roots(point)])
+
     def chain(self, point: Floats, derivatives: Derivatives) -> tuple[Floats, Floats]:
         """Return a criterion's gradient in the coordinates, and roughly its Hessian."""
         slopes = self._slopes(point)
@@ -203,16 +195,16 @@ class Parameters:
             result[place, place] = 2 * self.unit**2 * own[rows[:, None], rows] * same_column
         return result
 
-    def bilinear(
-        self, point: Floats, left: Floats, right: Floats, left_fixed: Floats, right_fixed: Floats
-    ) -> Floats:
-        """Return the gradient of left' D right - left_fixed' S right_fixed, for the penalty S."""
+    def fall_in_squares(self, point: Floats, dual: Floats, fixed: Floats) -> Floats:
+        """Return minus the gradient of the least penalised squares, given their solution.
+
+        That is the gradient of dual' D dual - fixed' S fixed, for the penalty S.
+        """
         result = np.zeros(self.size)
         for term, place, root in self._each_term(point):
-            outer = term.of(left) @ term.of(right).T
-            result[place] = self.unit * ((outer + outer.T) @ root)[triangle(term.width)]
-        roots = self.scaled_roots(point)
-        result[self.penalties] = [-(root @ left_fixed) @ (root @ right_fixed) for root in roots]
+            own = term.of(dual)
+            result[place] = 2 * self.unit * (own @ own.T @ root)[triangle(term.width)]
+        result[self.penalties] = -self.penalty_products(point, fixed, fixed)
         return result
 
     def moved_linearly(self, point: Floats, step: Floats) -> tuple[Floats, bool]:
