@@ -1,6 +1,7 @@
 """Ridge and lasso. Peers get the same penalties and folds, and stop at their default tolerance."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,11 +114,28 @@ def _() -> Race:
     )
 
 
-def documents() -> dict[str, object]:
-    """Make TF-IDF weights of 20,000 texts of 100 words, from 50,000 of Zipf's frequencies."""
+@target("Tuned Poisson ridge, 50k rows, a factor of 400 levels")
+def _() -> Race:
+    made = make(50_000, 10).with_factors(g=400)
+    frame = with_folds(made.pandas(made.rng.poisson(np.exp(made.signal / 2))))
+    setup = "library(glmnet); d$g <- factor(d$g)"
+    call = (
+        "min(cv.glmnet(sparse.model.matrix(y ~ 0 + . - fold, d), d$y, family = 'poisson', "
+        "alpha = 0, foldid = d$fold + 1)$cvm)"
+    )
+    peer = timed_in_r(frame.assign(g=frame["g"].cat.codes), setup, call)
+    # Each scales the levels in its own way, so only the least errors are compared.
+    return Race(
+        lambda: bh.ridge("y ~ .", frame, family="poisson", folds="fold").cv_error,
+        [Peer("R's cv.glmnet", peer, 2, 0.03)],
+    )
+
+
+def documents(n_texts: int = 20_000) -> dict[str, Any]:
+    """Make TF-IDF weights of texts of 100 words, from 50,000 of Zipf's frequencies."""
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    rng, shape = np.random.default_rng(0), (20_000, 50_000)
+    rng, shape = np.random.default_rng(0), (n_texts, 50_000)
     frequencies = 1 / np.arange(10, shape[1] + 10)
     words = rng.choice(shape[1], 100 * shape[0], p=frequencies / frequencies.sum())
     cells = np.repeat(np.arange(shape[0], dtype=np.int32), 100), words.astype(np.int32)
@@ -159,6 +177,30 @@ def _() -> Race:
         lambda: bh.ridge("liked ~ x", data, penalty=1 / 20_000, standardize=False).coef,
         [Peer("scikit-learn", lambda: stacked(peer.fit(data["x"], data["liked"])), tolerance=1e-3)],
     )
+
+
+def tuned_on_text(n_rows: int) -> Race:
+    """Race the default searches, and compare their log losses on 2,000 further texts."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.metrics import log_loss
+
+    data = documents(n_rows + 2_000)
+    words = sparse.csr_array(data["x"])
+    words = words[:, np.unique(words[:n_rows].indices)]  # the training texts' vocabulary
+    x, new, (y, truth) = words[:n_rows], words[n_rows:], np.split(data["liked"], [n_rows])
+    peer = LogisticRegressionCV(scoring="neg_log_loss", l1_ratios=[0], use_legacy_attributes=False)
+
+    def ours() -> float:
+        return log_loss(truth, bh.ridge("y ~ x", {"x": x, "y": y}).predict_proba({"x": new}))
+
+    def theirs() -> float:
+        return log_loss(truth, peer.fit(x, y).predict_proba(new))
+
+    return Race(ours, [Peer("scikit-learn LogisticRegressionCV", theirs, 1, 0.03)])
+
+
+target("Tuned ridge logit of text, 2,000 rows")(partial(tuned_on_text, 2_000))
+target("Tuned ridge logit of text, 5,000 rows")(partial(tuned_on_text, 5_000))
 
 
 @workload("memory", "Lasso, 10M rows of Parquet")

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
-from invariance.models import FIRST_STAGES, OWN_TERMS
+from invariance.models import FIRST_STAGES, OWN_TERMS, is_penalized
 from scipy.special import expit
 
 N_ROWS, N_NEW = 300, 24
@@ -13,6 +13,11 @@ RARE = ("p", "q", "r")
 CLASSES = {"two": ("no", "yes"), "three": ("high", "low", "mid")}
 MISSING_CODE = -999
 MATRIX = ("m1", "m2", "m3")
+
+
+def has_wide_cells(draw):
+    """Whether a penalised model crosses `g` with `firm`, and a new row is in their empty cell."""
+    return draw.quirk == "empty cell" and is_penalized(draw.model)
 
 
 @lru_cache(maxsize=1)  # for the second run
@@ -87,6 +92,16 @@ def table(draw):
             "three": np.array(["low", "mid", "high"])[grade * has_events],
         }
     )
+    if has_wide_cells(draw):
+        is_moved = (pl.col("g") == "a") & (pl.col("firm") == "f00") & (pl.col("id") < N_ROWS)
+        rows = rows.with_columns(
+            pl.when(is_moved).then(pl.lit("f01")).otherwise("firm").alias("firm")
+        )
+        is_asked = pl.col("id") == N_ROWS
+        rows = rows.with_columns(
+            pl.when(is_asked).then(pl.lit(level)).otherwise(name).alias(name)
+            for name, level in {"g": "a", "firm": "f00"}.items()
+        )
     if draw.gaps != "none":
         shares = {("x", "twice"): 0.12, ("g",): 0.1, ("y", "two"): 0.02, ("firm",): 0.01}
         # `impute` fills gaps in a term but not in an absorbed factor; pandas makes floats of ids.

@@ -15,6 +15,19 @@ DRAWS += [
         {"seed": 569, "verb": "marginal_effects", "terms": "nested", "absorbed": "short"},
     )
 ]
+# A lasso's equal minima, which differ in an empty cell.
+DRAWS += [
+    draws.PLAIN._replace(
+        seed=seed,
+        model=model,
+        verb="predict",
+        quirk="empty cell",
+        labels="text",
+        sizes="all shrunk",
+    )
+    for seed in (0, 4, 8)
+    for model in ("lasso", "lasso binomial")
+]
 
 
 @pytest.mark.parametrize(

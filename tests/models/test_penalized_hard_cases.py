@@ -62,6 +62,23 @@ def test_a_sparse_matrix_is_tuned_as_a_dense_one_is(kind, standardize, family):
     assert_allclose(scattered.tuning()["estimate"], dense.tuning()["estimate"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_rows", [60, 700])
+def test_rare_columns_of_a_sparse_matrix_are_shrunk_more_however_it_is_stored(stored, n_rows):
+    rng = np.random.default_rng(0)
+    x = rng.exponential(size=(n_rows, 300)) * (rng.random((n_rows, 300)) < 1 / np.arange(1, 301))
+    x = x[:, x.any(axis=0)]
+    y, k = x[:, :9].sum(axis=1) + rng.normal(size=n_rows), rng.integers(1, 4, n_rows)
+    rows, repeated = {"x": stored(x), "y": y, "k": k}, x.repeat(k, axis=0)
+    rarity = np.maximum(0.5 / (repeated != 0).mean(axis=0), 1)
+    for standardize, power in [(None, 0.25), (True, 0)]:
+        fit = bh.ridge("y ~ x", rows, counts="k", penalty=0.5, standardize=standardize)
+        scales, centred = repeated.std(axis=0) * rarity**power, repeated - repeated.mean(axis=0)
+        ridge = 0.5 * k.sum() / y.repeat(k).std() * np.diag(scales**2)
+        expected = np.linalg.solve(centred.T @ centred + ridge, centred.T @ y.repeat(k))
+        assert_allclose(fit.coef[1:], expected, rtol=1e-6, atol=1e-8)
+
+
 @pytest.mark.parametrize("model", [bh.ridge, bh.lasso])
 def test_the_path_reaches_small_columns_beside_a_huge_one(model):
     x, y = beside("huge", 2_000, 5)

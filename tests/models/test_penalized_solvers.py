@@ -141,6 +141,7 @@ def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypa
     x, y, weights = awkward(0, family, 30, 70, 0.8, is_sparse)
     data = {"x": sparse.csr_array(x) if is_sparse else x, "y": y, "free": weights}
     options = {"family": family, "penalty": [10, 1, 0.1], "unpenalized": "free", "folds": 3}
+    in_memory(monkeypatch)
     fit = bh.ridge("y ~ x + free", data, **options)
     monkeypatch.setattr(tuning, "KERNEL_ROWS", 0)
     expected = bh.ridge("y ~ x + free", data, **options)
@@ -216,6 +217,64 @@ def test_of_columns_that_cost_the_same_a_lasso_keeps_the_first(way, standardize,
     way(monkeypatch)
     fit = bh.lasso("y ~ x", rows, penalty=0.1, standardize=standardize)
     assert np.flatnonzero(fit.coef[1:]).tolist() == [0 if standardize else 1]
+
+
+def gappy_table(seed, shape, family):
+    """Two crossed factors with an empty cell and a cell of one row; and every pair of levels."""
+    rng = np.random.default_rng(seed)
+    g, h, fold = rng.integers([*shape, 3], size=(400, 3)).T
+    h[(g == 0) & (h == 0)] = 1
+    h[np.flatnonzero((g == 1) & (h == 2))[1:]] = 0
+    eta = rng.normal(size=shape)[g, h] / 2
+    y = rng.poisson(np.exp(1 + eta))
+    grid = np.indices(shape).reshape(2, -1)
+    y = y % 2 + (y > 3) if family == "multinomial" else y
+    return {"g": g, "h": h, "fold": fold, "y": y}, {"g": grid[0], "h": grid[1]}
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "multinomial"])
+@pytest.mark.parametrize(("seed", "shape"), list(enumerate([(3, 3), (4, 3), (4, 4), (5, 6)])))
+def test_a_lasso_has_one_answer_for_an_empty_cell(seed, shape, family, monkeypatch):
+    rows, grid = gappy_table(seed, shape, family)
+    options = {"family": family, "folds": "fold", "penalty": [0.05, 0.01, 0.002]}
+    fits = []
+    for way in (in_memory, one_at_a_time, streamed, by_conjugate_gradients):
+        with monkeypatch.context() as patch:
+            way(patch)
+            fits.append(bh.lasso("y ~ C(g) * C(h)", rows, **options))
+    relabelled = bh.lasso("y ~ C(9 - h) * C(9 - g)", rows, **options)
+    method = "predict_proba" if family == "multinomial" else "predict"
+    for fit in [*fits[1:], relabelled]:
+        assert_allclose(fit.tuning()["estimate"], fits[0].tuning()["estimate"], rtol=1e-6)
+        assert_allclose(getattr(fit, method)(grid), getattr(fits[0], method)(grid), atol=1e-6)
+    for fit in fits[1:]:
+        assert_allclose(fit.path()["estimate"], fits[0].path()["estimate"], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_that_answer_is_the_limit_of_an_elastic_net(seed):
+    rows, grid = gappy_table(seed, (4, 4), "gaussian")
+    found, limit = (
+        bh.elastic_net("y ~ C(g) * C(h)", rows, mix=mix, penalty=0.01) for mix in (1, 1 - 1e-5)
+    )
+    assert_allclose(found.predict(grid), limit.predict(grid), atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["min", "1se"])
+@pytest.mark.parametrize("way", [in_memory, streamed, by_conjugate_gradients])
+def test_a_ridge_that_skips_penalties_chooses_as_if_it_tried_all(way, rule, monkeypatch):
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(200, size=1_500), rng.normal(size=1_500)
+    rows = {"g": g, "x": x, "y": rng.poisson(np.exp(x / 2 + rng.normal(0, 0.3, 200)[g]))}
+    options = {"family": "poisson", "folds": 3, "rule": rule}
+    with monkeypatch.context() as patch:
+        way(patch)
+        fit = bh.ridge("y ~ x + C(g)", rows, **options)
+    monkeypatch.setattr(fitting, "ridge_spacing", lambda *_: 1)
+    expected = bh.ridge("y ~ x + C(g)", rows, **options)
+    assert len(fit.tuning()) < len(expected.tuning()) / 3
+    assert fit.penalty == pytest.approx(expected.penalty, rel=1e-9)
+    assert_allclose(fit.coef, expected.coef, atol=1e-8)
 
 
 def test_a_negative_binomials_theta_and_coefficients_are_each_best_given_the_other():

@@ -167,7 +167,7 @@ PATH_STALLED = 1e-9
 # One that stops without converging is accepted if its last step is this short.
 PATH_ROUNDING = 1e-7
 # A fold is fitted only for its error, so its last step may be this long for each row of the data,
-# within the range below.
+# and again for each hundred coefficients, within the range below.
 PATH_FOLD_STEP_A_ROW = 3e-12
 PATH_FOLD_STEP_RANGE = (3e-9, 1e-6)
 # An error this small beside the first is that of a perfect fit.
@@ -179,6 +179,10 @@ ACTIVE_SET_DAMPING = 1e-12
 ACTIVE_SET_ZERO_SLOPE = 1e-13
 # A lasso takes two columns as equal if they differ by less than this share.
 DUPLICATE_COLUMNS = 1e-11
+# A zero whose slope is within this share of its penalty may be nonzero in another minimum.
+TIED_SLOPE = 1e-3
+TIED_ROUNDING = 1e-11  # as a share of a cross-product, or of the largest coefficient
+TIED_MIDDLE = 1e-6  # of the gap between two effects, within which a mean is midway
 # A column that adds this many times as much to a kernel as the rest would round their sum away.
 KERNEL_SWAMPING = 1e4
 # A variance this small beside the mean square is rounding.

@@ -20,7 +20,7 @@ from betahat.families.loss import Likelihood
 from betahat.families.response import event_of, first_constant, tally_response, typical_mean
 from betahat.families.softmax import SoftmaxLikelihood
 from betahat.models.penalized import penalty_factors
-from betahat.models.penalized.penalty_search import Search
+from betahat.models.penalized.penalty_search import Search, ridge_spacing
 from betahat.models.penalized.plan import Plan
 from betahat.models.penalized.records import (
     Curve,
@@ -44,6 +44,7 @@ from betahat.solvers.elastic_net.paths import (
     WarmStartPath,
 )
 from betahat.solvers.elastic_net.streamed import Streamed
+from betahat.solvers.elastic_net.ties import Ties
 from betahat.solvers.negative_binomial import Means, alternate
 
 _LEAST_MIX = 1e-3  # a ridge's path starts where one with this mix would, as glmnet's does
@@ -103,43 +104,47 @@ def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedModel:
 
 def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) -> PenalizedModel:
     design = rows.design
-    scales = penalty_factors.fixed_scales(design, plan.unpenalized or (), plan.standardize)
+    scales = penalty_factors.scales_of(rows, plan.unpenalized or (), plan.standardize)
     start = np.zeros((likelihood.shape[0], design.width))
     if isinstance(likelihood, FamilyLikelihood) and not likelihood.is_quadratic:
         likelihood, start[:, design.layout.constant] = _with_null_model(rows, likelihood)
     centred_rows, sparse_centres = penalty_factors.with_sparse_centred(rows)
-    folds, penalties = None, plan.penalties or (None if scales.any() else [0.0])
+    folds, penalties = None, plan.penalties or (None if scales.sizes.any() else [0.0])
     if penalties is None or len(penalties) > 1:
         folds = tuning_folds(plan.splitting, rows)
         centred_rows = replace(centred_rows, table=folds.assigned(rows.table, 0))
     trainings = TrainingSets.of(*folds.partition) if folds else TrainingSets()
-    data = _data(centred_rows, likelihood, trainings)
+    is_held = plan.mix == 0 and _is_iterated(centred_rows)
+    data = (InMemory.of if is_held else _data)(centred_rows, likelihood, trainings)
     _require_variation(data, design, likelihood, folds)
     moments, places = data.moments, data.places
     if family is None:
         start[:, : design.intercept] = np.log(moments.responses[0])[:, None]
+    own_scales = penalty_factors.Scales(scales.sizes[places], scales.in_spreads[places])
     factors = penalty_factors.by_training_set(
-        moments, scales[places], plan.mix, design.intercept, likelihood.is_quadratic
+        moments, own_scales, plan.mix, design.intercept, likelihood.is_quadratic
     )
+    ties = None
     if plan.mix == 1:
         factors = penalty_factors.without_duplicates(factors, data, design.intercept)
-    solver = _path_solver(data, factors, start[:, places].ravel())
+        ties = penalty_factors.factor_ties(design, data, factors)
+    solver = _path_solver(data, factors, start[:, places].ravel(), ties)
     in_design, slopes = np.argsort(places), np.tile(places >= design.intercept, len(start))
 
     def settled(solved: Floats) -> Floats:
         coef = solved.reshape(start.shape)[:, in_design]
-        penalty_factors.settle_ties(design, scales, coef)
+        penalty_factors.settle_ties(design, scales.sizes, coef)
         return coef[:, places].ravel()
 
-    search = Search(solver, moments.held_weight[1:], slopes, settled if plan.mix == 1 else None)
+    spacing = ridge_spacing(start.size, likelihood.is_quadratic) if plan.mix == 0 else 1
+    fold_weights = moments.held_weight[1:]
+    search = Search(solver, fold_weights, slopes, settled if plan.mix == 1 else None, spacing)
     spreads = penalty_factors.spreads(moments.columns[0], moments.squares[0])
     if penalties is None and (starts := _path_starts(solver, factors, spreads, plan.mix)):
         ratio = 0.01 if rows.census.nobs < design.width - design.intercept else 1e-4
         for largest in starts:
             if not search.tried or search.may_gain_below(largest * np.sqrt(ratio)):
-                search.run_path(
-                    largest, ratio, not isinstance(solver, KernelRidge), plan.mix < _LEAST_MIX
-                )
+                search.run_path(largest, ratio, may_rise=plan.mix < _LEAST_MIX)
     else:
         search.run(penalties or [0.0])
     penalty = search.choose(plan.rule)
@@ -152,7 +157,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
         if len(coef) > 1:
             # Only differences between classes matter, so free coefficients are made to sum to zero.
             # A ridge's do so too, but for rounding.
-            level = (scales == 0) | (plan.mix == 0)
+            level = (scales.sizes == 0) | (plan.mix == 0)
             coef[:, level] -= coef[:, level].mean(axis=0)
         return coef
 
@@ -194,6 +199,13 @@ def _with_null_model(rows: Rows, likelihood: FamilyLikelihood) -> tuple[FamilyLi
     return weakest, first_constant(plain, likelihood, tally)
 
 
+def _is_iterated(rows: Rows) -> bool:
+    """Whether conjugate gradients in memory would find a ridge sooner than its Hessian's factor."""
+    n_values = rows.census.n_rows * rows.design.values_a_row
+    is_small = n_values <= tuning.PENALIZED_GLADLY_HELD_VALUES
+    return is_small and rows.design.width**3 > tuning.RIDGE_PRODUCTS_A_VALUE * n_values
+
+
 def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemory | Streamed:
     """Stream rows that are many beside their columns, and bring others into memory."""
     design, n_rows = rows.design, rows.census.n_rows
@@ -202,8 +214,10 @@ def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemo
         size <= tuning.PENALIZED_MOST_STREAMED
         and len(trainings.held) * design.width**2 <= tuning.PENALIZED_STREAMED_PRODUCTS
     )
-    # Borrowed Hessians serve other families only where each coefficient has many rows.
-    is_tall = n_rows > size if likelihood.is_quadratic else n_rows > max(100 * size, 10_000)
+    if likelihood.is_quadratic:
+        is_tall = 2 * n_rows > size or size <= tuning.PENALIZED_ALWAYS_STREAMED
+    else:  # borrowed Hessians serve only where each coefficient has many rows
+        is_tall = n_rows > max(100 * size, 10_000)
     is_large = n_values > tuning.PENALIZED_GLADLY_HELD_VALUES and n_rows > size
     if fits and ((is_tall and size <= tuning.PENALIZED_GLADLY_STREAMED) or is_large):
         return Streamed(rows, likelihood, trainings)
@@ -226,14 +240,19 @@ def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemo
     return InMemory.of(rows, likelihood, trainings)
 
 
-def _path_solver(data: InMemory | Streamed, factors: PenaltyFactors, start: Floats) -> PathSolver:
+def _path_solver(
+    data: InMemory | Streamed, factors: PenaltyFactors, start: Floats, ties: Ties | None
+) -> PathSolver:
     if isinstance(data, Streamed):
-        quadratic = data.likelihood.is_quadratic
-        return CrossProducts(data, factors) if quadratic else BatchedPath(data, factors, start)
-    is_wide = data.n_rows < min(data.columns.width, tuning.KERNEL_ROWS)
-    return (KernelRidge if is_wide and not factors.lasso[0].any() else WarmStartPath)(
-        data, factors, start
-    )
+        if data.likelihood.is_quadratic:
+            return CrossProducts(data, factors, ties)
+        return BatchedPath(data, factors, start, ties)
+    n_rows, columns = data.n_rows, data.columns
+    is_wide = n_rows < min(columns.width, tuning.KERNEL_ROWS)
+    is_cheap = n_rows**3 < tuning.RIDGE_PRODUCTS_A_VALUE * columns.n_values
+    if is_wide and is_cheap and not factors.lasso[0].any():
+        return KernelRidge(data, factors, start)
+    return WarmStartPath(data, factors, start, ties)
 
 
 def _require_variation(

@@ -14,7 +14,7 @@ from betahat.design.block import Gram, times, total
 from betahat.families.links import IDENTITY
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
-from betahat.models.penalized.penalty_factors import fixed_scales, spreads
+from betahat.models.penalized.penalty_factors import scales_of, spreads
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Deviance, MaximumLikelihood
@@ -29,8 +29,9 @@ def with_penalized_leverages(
 ) -> LinearModel:
     """Give leverages to a fit of one equation, where `ridge` is the ridge part of its penalty."""
     design, family, options = model.design, model.family, model.options
-    scales = fixed_scales(design, options["unpenalized"] or (), options["standardize"])
-    scales = np.where(np.isnan(scales), column_spreads, scales)
+    scales = scales_of(rows, options["unpenalized"] or (), options["standardize"]).at(
+        column_spreads
+    )
     active, notes = np.flatnonzero((model.centred[0] != 0) | (scales == 0)), []
     if len(active) > MOST_ACTIVE:
         active = active[:0]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,34 @@ from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import BetahatError, listing, suggestion
 from betahat.design import Block, Encoding, Rows
+from betahat.design.block import times
 from betahat.design.layout import Placed, Term
 from betahat.design.learn.centres import Centres, SpreadSample
 from betahat.design.subsets import with_terms
+from betahat.formula import Name, unwrapped
 from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.streamed import Streamed
+from betahat.solvers.elastic_net.ties import Ties
 
 # An indicator is penalised as one of a level that half the rows have, so rare levels shrink most.
 _INDICATOR_SCALE = 0.5
+# A matrix counts as sparse, however it is stored, if no more than this share of it is not zero.
+_SPARSE_SHARE = 0.1
+# A column's scale is its spread times this power of its rarity. At 0, a word seen once is fitted
+# too freely; at 1/2, it is treated as a level is. Halfway predicted best on real texts.
+_RARITY_POWER = 0.25
+
+
+class Scales(NamedTuple):
+    """What multiplies each coefficient in the penalty."""
+
+    sizes: Floats  # zero where there is no penalty
+    in_spreads: Bools  # which sizes are multiples of their column's standard deviation
+
+    def at(self, column_spreads: Floats) -> Floats:
+        """Return the multipliers, given the standard deviations."""
+        return np.where(self.in_spreads, column_spreads, 1.0) * self.sizes
 
 
 def recoded(rows: Rows, unpenalized: Sequence[str]) -> Rows:
@@ -58,18 +78,70 @@ def named_terms(design: Encoding, names: Sequence[str]) -> list[Placed]:
     return [known[key(name)] for name in names]
 
 
-def fixed_scales(design: Encoding, unpenalized: Sequence[str], standardize: bool) -> Floats:
-    """Return what multiplies each coefficient in the penalty; NaN for its column's spread."""
-    scales = np.full(design.width, np.nan if standardize else 1.0)
-    scales[: design.intercept] = 0.0
+def scales_of(rows: Rows, unpenalized: Sequence[str], standardize: bool | None) -> Scales:
+    """Return the scales that the options ask for."""
+    design, in_units = rows.design, standardize is False
+    sizes = _rarities(rows) ** _RARITY_POWER if standardize is None else np.ones(design.width)
+    in_spreads = np.full(design.width, not in_units)
+    sizes[: design.intercept] = 0.0
     for item in design.layout.terms:
-        if standardize and all(item.n_levels) and all(item.term.full):
-            scales[item.columns.start : item.columns.stop] = _INDICATOR_SCALE
-        elif not standardize and item.n_summed == (2,):  # charge for the gap between the levels
-            scales[item.columns.start] = np.ptp(item.variables[0].level_effects(np.ones(1)))
+        if not in_units and all(item.n_levels) and all(item.term.full):
+            sizes[item.columns], in_spreads[item.columns] = _INDICATOR_SCALE, False
+        elif in_units and item.n_summed == (2,):  # charge for the gap between the levels
+            sizes[item.columns.start] = np.ptp(item.variables[0].level_effects(np.ones(1)))
     for item in named_terms(design, unpenalized):
-        scales[item.columns.start : item.columns.stop] = 0.0
-    return scales
+        sizes[item.columns] = 0.0
+    return Scales(sizes, in_spreads & (sizes > 0))
+
+
+def _rarities(rows: Rows) -> Floats:
+    """For the columns of sparse matrices, return how many times rarer than half the rows they are.
+
+    It is one for all others. A matrix is sparse by its values, so that storage changes no answer.
+    """
+    design, rarities = rows.design, np.ones(rows.design.width)
+    matrices = [
+        slice(item.columns.start, item.columns.stop)
+        for item in design.layout.terms
+        if len(item.variables) == 1 and isinstance(unwrapped(item.variables[0].expr), Name)
+        if item.variables[0].width is not None
+    ]
+    # Columns are centred at medians, so these show without a pass that a matrix is not sparse.
+    matrices = [own for own in matrices if np.mean(design.column_centres[own] != 0) <= 0.5]
+    if matrices:
+        totals = rows.uncentred().reduce(_nonzero_weights)
+        for own in matrices:
+            shares = totals[own] / totals[-1]
+            if shares.mean() <= _SPARSE_SHARE:
+                rarities[own] = np.maximum(0.5 / np.where(shares > 0, shares, 1.0), 1.0)
+    return rarities
+
+
+def _nonzero_weights(block: Block) -> Floats:
+    """Return the weight of the rows in which each column is not zero, and then that of all."""
+    weights = times(times(block.ones, block.total_weight), block.trials)
+    totals = np.zeros(block.width + 1)
+    totals[block.places] = (block.dense != 0) @ weights
+    totals[:-1] += weights @ (block.sparse_columns() != 0)
+    totals[-1] = np.sum(weights)
+    return totals
+
+
+def factor_ties(
+    design: Encoding, data: InMemory | Streamed, factors: PenaltyFactors
+) -> Ties | None:
+    """Find where a lasso could move an effect among factors; None if they have no indicators."""
+    terms = [item for item in design.layout.terms if all(v.levels for v in item.variables)]
+    whole = [item.columns for item in terms if all(item.n_levels) and all(item.term.full)]
+    if not whole:
+        return None
+    chosen = np.concatenate([np.arange(int(design.intercept)), *(item.columns for item in terms)])
+    columns = np.flatnonzero(np.isin(data.places, chosen))
+    largest = max(whole, key=len)
+    disjoint = np.isin(data.places[columns], largest) & (not design.column_centres[largest].any())
+    # `settle_ties` does for factors that share nothing but the constant.
+    is_simple = design.intercept and data.likelihood.shape[0] == 1
+    return Ties(data, factors, columns, disjoint, len(whole) if is_simple else 0)
 
 
 def settle_ties(design: Encoding, scales: Floats, centred: Floats) -> None:
@@ -94,7 +166,8 @@ def _middle(effects: Floats) -> Floats:
     if is_odd:
         return np.zeros(len(effects))
     low, high = np.sort(effects)[:, half - 1 : half + 1].T
-    return np.asarray(np.where(2 * effects.mean(axis=1) < low + high, low, high))
+    midway = (low + high) / 2 + tolerances.TIED_MIDDLE * (high - low)
+    return np.asarray(np.where(effects.mean(axis=1) < midway, low, high))
 
 
 def spreads(means: Floats, squares: Floats) -> Floats:
@@ -104,14 +177,14 @@ def spreads(means: Floats, squares: Floats) -> Floats:
 
 
 def by_training_set(
-    moments: Moments, scales: Floats, mix: float, intercept: bool, least_squares: bool
+    moments: Moments, scales: Scales, mix: float, intercept: bool, least_squares: bool
 ) -> PenaltyFactors:
     """Learn each training set's factors from its own rows. The intercept comes first."""
     own = spreads(moments.columns, moments.squares)
     # A constant adds nothing to an intercept. With none, it counts if it can be scaled.
-    barred = (own == 0) & (intercept | np.isnan(scales))
+    barred = (own == 0) & (intercept | scales.in_spreads)
     barred[:, :intercept] = False
-    sizes, units = np.where(np.isnan(scales), own, scales), np.ones(1)
+    sizes, units = scales.at(own), np.ones(1)
     if least_squares:  # as in glmnet, so that the response's units do not matter
         units = spreads(moments.responses * intercept, moments.response_squares)
     parts = sizes, mix * sizes, (1 - mix) / np.where(units > 0, units, 1.0) * sizes**2, barred

@@ -10,7 +10,7 @@ from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
 from betahat.base.progress import track
-from betahat.solvers.elastic_net.paths import PathSolver
+from betahat.solvers.elastic_net.paths import PathSolver, lagrange_weights
 
 PATH_LENGTH = 100
 # A path whose best penalty is at an end grows by this many, while each time the error falls by
@@ -19,6 +19,16 @@ _EXTENSION, _LEAST_GAIN = 25, 1e-4
 _FURTHEST = 1e-4  # the factor by which a path may pass its end
 # Fits with this many coefficients are slow, so a path ends once they have got worse so often.
 _MANY_COEFFICIENTS, _MOST_RISES = 1_000, 5
+# A ridge's first look skips one more penalty for every so many coefficients past a few. The
+# spacing grows by degrees, so that one more column never halves the time.
+_FEW_COEFFICIENTS = 50
+_COEFFICIENTS_A_SKIP, _LEAST_SQUARES_COEFFICIENTS_A_SKIP = 25, 100
+
+
+def ridge_spacing(n_coefficients: int, least_squares: bool) -> int:
+    """Return how many steps apart the first penalties are. A ridge's error is smooth in between."""
+    each = _LEAST_SQUARES_COEFFICIENTS_A_SKIP if least_squares else _COEFFICIENTS_A_SKIP
+    return min(max((n_coefficients - _FEW_COEFFICIENTS) // each, 1), _EXTENSION)
 
 
 class Tried(NamedTuple):
@@ -29,6 +39,20 @@ class Tried(NamedTuple):
     n_nonzero: int
 
 
+class _Path(NamedTuple):
+    """Penalties that fall from `largest` by a factor of `step` at each place."""
+
+    largest: float
+    step: float
+
+    def at(self, places: Ints) -> Floats:
+        return np.array([self.largest * self.step**place for place in places.tolist()])
+
+    def places(self, penalties: Sequence[float] | float) -> Ints:
+        steps = np.log(np.divide(penalties, self.largest)) / np.log(self.step)
+        return np.asarray(np.rint(steps), np.intp)
+
+
 @dataclass(eq=False)
 class Search:
     """The penalties tried so far, and the coefficients of as many as there is room for."""
@@ -37,6 +61,7 @@ class Search:
     fold_weights: Floats
     slopes: Bools  # which coefficients are not intercepts
     settled: Callable[[Floats], Floats] | None  # chooses among equal optima, if there can be any
+    spacing: int = 1  # every so many penalties of a path are tried at first
     tried: dict[float, Tried] = field(default_factory=dict)
     kept: dict[float, tuple[Ints, Floats]] = field(default_factory=dict)  # the nonzero ones
     stride: int = 1  # every so many penalties are kept
@@ -55,28 +80,52 @@ class Search:
                 self.kept, self.stride = dict(list(self.kept.items())[::2]), 2 * self.stride
             n_rises = n_rises + 1 if now.error > before else 0
             before = now.error
-            if may_stop and n_rises >= _MOST_RISES and now.n_nonzero > _MANY_COEFFICIENTS:
+            if may_stop and self._is_past_best(now, n_rises):
                 return
 
-    def run_path(self, largest: float, ratio: float, may_stop: bool, may_rise: bool) -> None:
+    def _is_past_best(self, now: Tried, n_rises: int) -> bool:
+        if self.spacing == 1:
+            return n_rises >= _MOST_RISES and now.n_nonzero > _MANY_COEFFICIENTS
+        # A slight rise is not enough: weak directions may yet hold what predicts the response.
+        error, std_error, _ = self.tried[self.best()]
+        return n_rises > 0 and error + std_error < now.error < np.inf
+
+    def run_path(self, largest: float, ratio: float, may_rise: bool) -> None:
         """Try a path from `largest` down, and go on past an end at which the error is least."""
-        step = ratio ** (1 / (PATH_LENGTH - 1))
-        self.run(largest * step ** np.arange(PATH_LENGTH), may_stop)
-        for _ in range(round(np.log(_FURTHEST) / np.log(step) / _EXTENSION)):
+        path = _Path(largest, ratio ** (1 / (PATH_LENGTH - 1)))
+        self.run(path.at(np.append(0, self._spaced(PATH_LENGTH - 1))), may_stop=True)
+        for _ in range(round(np.log(_FURTHEST) / np.log(path.step) / _EXTENSION)):
             best = self.best()
-            is_last = best == min(self.tried)
+            error, is_last = self.tried[best].error, best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):
-                return
-            if (
-                self.tried[best].error
-                <= tolerances.PATH_EXACT_FIT * self.tried[largest].error
-                < np.inf
-            ):
-                return
-            further = np.arange(1, _EXTENSION + 1) * (1 if is_last else -1)
-            self.run(best * step**further, may_stop)
-            if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * self.tried[best].error:
-                return
+                break
+            if error <= tolerances.PATH_EXACT_FIT * self.tried[largest].error < np.inf:
+                break
+            further = self._spaced(_EXTENSION) * (1 if is_last else -1)
+            self.run(path.at(path.places(best) + further), may_stop=True)
+            if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * error:
+                break
+        while self.spacing > 1 and len(wanted := self._skipped(path)):
+            self.run(wanted)
+
+    def _spaced(self, n_steps: int) -> Ints:
+        """Return places after the first, up to the last, that are about `spacing` apart."""
+        count = max(round(n_steps / self.spacing), 1)
+        return np.arange(1, count + 1) * n_steps // count
+
+    def _skipped(self, path: _Path) -> Floats:
+        """Return penalties to try next, until each rule's choice has its neighbours beside it."""
+        penalties = sorted(self.tried, reverse=True)
+        places, errors = path.places(penalties), np.array([self.tried[x].error for x in penalties])
+        best, wanted = int(errors.argmin()), set()
+        if len(between := _untried(places[max(best - 1, 0) : best + 2])):
+            wanted.add(between[_interpolated(places, errors, best, between).argmin()])
+        bound = errors[best] + self.tried[penalties[best]].std_error
+        within = int(np.argmax(errors <= bound))
+        if not wanted and len(between := _untried(places[max(within - 1, 0) : within + 1])):
+            gaps = np.abs(_interpolated(places, errors, within, between) - bound)
+            wanted.add(between[gaps.argmin()])
+        return path.at(np.array(sorted(wanted)))
 
     def may_gain_below(self, penalty: float) -> bool:
         """Whether the path ended above a penalty, with an error that had not clearly risen."""
@@ -121,3 +170,16 @@ class Search:
         coef, (used, values) = np.zeros(len(self.slopes)), self.kept[penalty]
         coef[used] = values
         return coef
+
+
+def _untried(places: Ints) -> Ints:
+    """Return the places that lie between some, which are in order."""
+    return np.setdiff1d(np.arange(places[0], places[-1]), places)
+
+
+def _interpolated(places: Ints, errors: Floats, near: int, wanted: Ints) -> Floats:
+    """Guess the errors at some places, by the cubic through the four that are nearest to one."""
+    _, nearest = np.unique(places, return_index=True)  # two paths may share a place
+    nearest = nearest[np.isfinite(errors[nearest])]
+    nearest = nearest[np.argsort(np.abs(places[nearest] - places[near]), kind="stable")[:4]]
+    return lagrange_weights(places[nearest], wanted) @ errors[nearest]

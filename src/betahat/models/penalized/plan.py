@@ -32,7 +32,7 @@ class Plan:
     family: str = "auto"
     link: str | None = None
     power: float | None = None
-    standardize: bool = True
+    standardize: bool | None = None
     unpenalized: Names = None
     folds: int | str = 10
     groups: str | None = None
@@ -44,7 +44,8 @@ class Plan:
         require_share("mix", self.mix, ends=True)
         require_choice("rule", self.rule, _RULES)
         require_choice("family", self.family, ["auto", *FAMILIES, "multinomial"])
-        require_flag("standardize", self.standardize)
+        if self.standardize is not None:
+            require_flag("standardize", self.standardize)
         # Either may be an iterator, which can be read only once.
         object.__setattr__(self, "penalty", _penalties(self.penalty))
         object.__setattr__(self, "unpenalized", _terms(self.unpenalized))
@@ -94,7 +95,11 @@ class _PlanOptions(TypedDict, total=False):
     link: Annotated[str | None, Option("As in `glm`.")]
     power: Annotated[float | None, Option("As in `glm`.")]
     standardize: Annotated[
-        bool, Option("With False, slopes are penalised in the columns' units.", Plan.standardize)
+        bool | None,
+        Option(
+            "True scales each column to a standard deviation of one, and False keeps its units. "
+            "The default is as True, but shrinks the rare columns of a matrix of mostly zeros more."
+        ),
     ]
     unpenalized: Annotated[Names, Option("Terms that, like the intercept, have no penalty.")]
     folds: Annotated[

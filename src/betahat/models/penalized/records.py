@@ -154,7 +154,7 @@ class PenalizedModel(LinearModel):
             facts.append(("Mix", f"{self.mix:g} lasso, {1 - self.mix:g} ridge"))
         if free := self.options["unpenalized"]:
             facts.append(("Unpenalised", ", ".join(free)))
-        if not self.options["standardize"]:
+        if self.options["standardize"] is False:
             facts.append(("Columns", "penalised in their own units"))
         if family := self.parts.family:
             if (family.name, family.link.name) != ("gaussian", "identity"):

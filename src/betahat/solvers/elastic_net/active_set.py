@@ -13,6 +13,8 @@ from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
 
+PROHIBITIVE = 1e150  # a lasso that holds its coefficient at zero
+
 
 class Penalty(NamedTuple):
     """The sum of lasso * |coef| + ridge * coef² / 2, with both weights for each coefficient."""
@@ -20,13 +22,20 @@ class Penalty(NamedTuple):
     lasso: Floats
     ridge: Floats
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the lasso does no more than hold some coefficients at zero."""
+        return bool(((self.lasso == 0) | (self.lasso == PROHIBITIVE)).all())
+
     def of(self, places: Ints | int | slice) -> "Penalty":
         """Return that of some coefficients; or from a stack, that of some problems."""
         return Penalty(self.lasso[places], self.ridge[places])
 
     def at(self, coef: Floats) -> Floats:
         """Return the penalty's value, for each problem of a stack."""
-        return np.asarray(np.vecdot(self.lasso, np.abs(coef)) + np.vecdot(self.ridge, coef**2) / 2)
+        return np.asarray(
+            np.vecdot(self.lasso, np.abs(coef)) + np.vecdot(self.ridge * coef, coef) / 2
+        )
 
 
 class Quadratic(Protocol):
@@ -44,7 +53,8 @@ class Quadratic(Protocol):
 
 def worst_violation(coef: Floats, gradient: Floats, penalty: Penalty, sizes: Floats) -> float:
     """Return the furthest that a slope is from its optimality condition, over its column's size."""
-    suspects = ((coef != 0) | (np.abs(gradient) > penalty.lasso)).nonzero()[0]
+    marks = (coef != 0) | (np.abs(gradient) > penalty.lasso)
+    suspects = slice(None) if 2 * np.count_nonzero(marks) > len(marks) else marks.nonzero()[0]
     coef, lasso = coef[suspects], penalty.lasso[suspects]
     slope = gradient[suspects] + penalty.ridge[suspects] * coef + lasso * np.sign(coef)
     return float(((np.abs(slope) - lasso * (coef == 0)) / sizes[suspects]).max(initial=0.0))

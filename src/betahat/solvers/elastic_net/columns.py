@@ -1,7 +1,7 @@
 """A design matrix in memory: its dense columns, then its sparse ones."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,25 @@ class Columns:
         """The number of rows."""
         return int(self.dense.shape[1])
 
+    @property
+    def n_values(self) -> int:
+        """How many are stored."""
+        return self.dense.size + (0 if self.sparse is None else int(self.sparse.nnz))
+
+    @cached_property
+    def _products(self) -> tuple[Any, Any]:
+        """The sparse part of X and of X', stored in long runs, which are the quickest to read."""
+        is_wide = self.sparse.shape[0] > self.n_rows
+        transposed = self.sparse.tocsc() if is_wide else self.sparse
+        if max(*transposed.shape, transposed.nnz) < 2**31:
+            indices = (own.astype(np.int32) for own in (transposed.indices, transposed.indptr))
+            transposed = type(transposed)((transposed.data, *indices), transposed.shape)
+        return transposed.T, transposed
+
+    @cached_property
+    def _squares(self) -> Any:
+        return self._products[1].power(2)
+
     def take(self, columns: Ints) -> "Columns":
         """Return some columns, given in ascending order."""
         if len(columns) == self.width:
@@ -47,7 +66,7 @@ class Columns:
         """Return X @ coef; coefficients of shape (k, width) give (k, rows)."""
         result: Floats = np.dot(coef[..., : len(self.dense)], self.dense)
         if self.sparse is not None:
-            result += coef[..., len(self.dense) :] @ self.sparse
+            result += (self._products[0] @ coef[..., len(self.dense) :].T).T
         return result
 
     def tdot(self, vectors: Floats) -> Floats:
@@ -60,7 +79,9 @@ class Columns:
             dense = np.hstack(list(run_in_order(tasks, len(tasks))))
         else:
             dense = np.dot(vectors, self.dense.T)
-        return dense if self.sparse is None else np.hstack([dense, (self.sparse @ vectors.T).T])
+        if self.sparse is None:
+            return dense
+        return np.concatenate([dense, (self._products[1] @ vectors.T).T], axis=-1)
 
     def sums_of_squares(self, weights: Floats) -> Floats:
         """Return `tdot` for the squares of X's values."""
@@ -68,7 +89,7 @@ class Columns:
         runs = range(0, max(len(self.dense), 1), step)
         sums = [np.dot(weights, np.square(self.dense[start : start + step]).T) for start in runs]
         if self.sparse is not None:
-            sums.append((self.sparse.power(2) @ weights.T).T)
+            sums.append((self._squares @ weights.T).T)
         return np.hstack(sums)
 
     def kernel(self, weights: Floats) -> Floats:

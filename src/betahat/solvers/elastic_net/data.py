@@ -1,18 +1,16 @@
 """What a path needs of its rows, whether they are streamed or held in memory."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
 from betahat.families.loss import Likelihood
-from betahat.solvers.elastic_net.active_set import Penalty
+from betahat.solvers.elastic_net.active_set import PROHIBITIVE, Penalty
 from betahat.solvers.newton import Points
 from betahat.sources.batch import Batch
-
-_PROHIBITIVE = 1e150
 
 
 class TrainingSets(NamedTuple):
@@ -64,7 +62,7 @@ class PenaltyFactors(NamedTuple):
         barred, sizes = self.barred[trainings], np.asarray(penalties)[..., None]
         if sizes.flat[0] == np.inf:
             barred, sizes = barred | (self.scales[trainings] > 0), np.zeros(sizes.shape)
-        lasso = np.where(barred, _PROHIBITIVE, self.lasso[trainings] * sizes)
+        lasso = np.where(barred, PROHIBITIVE, self.lasso[trainings] * sizes)
         return Penalty(lasso, self.ridge[trainings] * sizes)
 
 
@@ -82,6 +80,9 @@ class Data(Protocol):
     @property
     def n_rows(self) -> float:
         """How many rows there are in all."""
+
+    def products_of(self, training: int, columns: Ints) -> Any:
+        """Return a set's mean cross-products of some columns, in order, as a `csr_array`."""
 
     def evaluate(self, trainings: Ints, coef: Floats, curved: Bools) -> Points:
         """Find the mean loss of each row of `coef` on its training set, in one pass."""

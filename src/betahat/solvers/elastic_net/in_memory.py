@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -88,6 +89,14 @@ class InMemory:
         values = rng.standard_normal(self.n_rows) * self._weights
         sums = self.columns.tdot(self.trainings.includes[:, self.folds] * values)
         return sums / self.moments.total_weight[:, None]
+
+    def products_of(self, training: int, columns: Ints) -> Any:
+        """Return a set's mean cross-products of some columns, in order, as a `csr_array`."""
+        own = self.columns.take(columns)
+        parts = [sparse.csr_array(part) for part in (own.dense, own.sparse) if part is not None]
+        values = sparse.vstack(parts, format="csr")
+        weights = self.trainings.includes[training, self.folds] * self._weights
+        return sparse.csr_array((values * (weights / weights.sum())) @ values.T)
 
     @cached_property
     def _training(self) -> list[tuple[Ints, Outcomes]]:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from betahat.base import tolerances, tuning
-from betahat.base.arrays import Bools, Floats, Ints
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
 from betahat.solvers.elastic_net.active_set import Penalty, minimize_quadratic, minimize_quadratics
 from betahat.solvers.elastic_net.columns import Columns
@@ -24,6 +24,7 @@ from betahat.solvers.elastic_net.dense_hessian import DenseHessian
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.proximal_newton import ActiveSet, StackedActiveSet
 from betahat.solvers.elastic_net.streamed import Streamed
+from betahat.solvers.elastic_net.ties import Ties
 from betahat.solvers.newton import Minima, Points, minimize
 
 _FIRST_SET = np.zeros(1, np.intp)
@@ -49,8 +50,8 @@ class PathSolver(Protocol):
 class CrossProducts:
     """Least squares, in which each fold's path and error follow from cross-products alone."""
 
-    def __init__(self, data: Streamed, factors: PenaltyFactors) -> None:
-        self._data, self._factors, width = data, factors, len(data.places)
+    def __init__(self, data: Streamed, factors: PenaltyFactors, ties: Ties | None) -> None:
+        self._data, self._factors, self._ties, width = data, factors, ties, len(data.places)
         self._matrices = [DenseHessian(own[:width, :width].copy()) for own in data.products]
         self._states = [(np.zeros(width), -own[-1, :width]) for own in data.products]
 
@@ -63,11 +64,23 @@ class CrossProducts:
         for training in range(1, len(self._states)):
             products = data.by_fold[data.trainings.held[training]]
             mixes = np.zeros((len(penalties), len(products)))  # the multiples that give a residual
-            mixes[:, : len(data.places)], mixes[:, -1] = self._follow(training, penalties), -1.0
+            mixes[:, : len(data.places)], mixes[:, -1] = self._settled(training, penalties), -1.0
             squares = np.einsum("ij,ij->i", mixes @ products, mixes).clip(0.0)
             errors.append(squares / data.moments.held_weight[training])
         by_penalty = np.reshape(errors, (-1, len(penalties))).T
-        return map(Solution, self._follow(0, penalties), by_penalty)
+        return map(Solution, self._settled(0, penalties), by_penalty)
+
+    def _settled(self, training: int, penalties: Floats) -> Floats:
+        path, products = self._follow(training, penalties), self._data.products[training]
+        if self._ties is None:
+            return path
+        width = path.shape[1]
+        return self._ties.settle(
+            np.full(len(path), training),
+            penalties,
+            path,
+            lambda _, coef: coef @ products[:width, :width] - products[-1, :width],
+        )
 
     def _follow(self, training: int, penalties: Floats) -> Floats:
         matrix, factors = self._matrices[training], self._factors
@@ -127,8 +140,11 @@ def _linear_segment(
 class _NewtonPath:
     """What the path solvers that take Newton steps share. `start` has a finite loss."""
 
-    def __init__(self, data: Data, factors: PenaltyFactors, start: Floats) -> None:
-        self._data, self._factors, self._start = data, factors, start
+    def __init__(
+        self, data: Data, factors: PenaltyFactors, start: Floats, ties: Ties | None = None
+    ) -> None:
+        self._data, self._factors, self._start, self._ties = data, factors, start, ties
+        self._solved: dict[float, Floats] = {}  # a ridge's latest solutions, by log penalty
         # The latest point of the first set, or of all of them, and the solver that reached it.
         self._coef = np.where(factors.barred[:1], 0.0, start)
         loss, gradient, hessians = data.evaluate(_FIRST_SET, self._coef, np.ones(1, bool))
@@ -159,7 +175,9 @@ class _NewtonPath:
         """Solve a batch of problems, each of which is a training set under a penalty."""
         data = self._data
         least, most = tolerances.PATH_FOLD_STEP_RANGE
-        for_folds = min(max(tolerances.PATH_FOLD_STEP_A_ROW * data.n_rows, least), most)
+        # Iterating over many columns is as dear as a pass over many rows.
+        size = data.n_rows * max(start.shape[1] / 100, 1)
+        for_folds = min(max(tolerances.PATH_FOLD_STEP_A_ROW * size, least), most)
         allowed = np.where(data.trainings.held[trainings] < 0, tolerances.PATH_STEP, for_folds)
         solver.pose(self._factors.at(trainings, penalties), allowed, self._unit)
         ends = minimize(
@@ -180,6 +198,12 @@ class _NewtonPath:
             )
         return ends
 
+    def _settled(self, trainings: Ints, penalties: Floats | float, coef: Floats) -> Floats:
+        def gradients(own: Ints, at: Floats) -> Floats:
+            return self._data.evaluate(own, at, np.zeros(len(own), bool)).gradient
+
+        return self._ties.settle(trainings, penalties, coef, gradients) if self._ties else coef
+
 
 class WarmStartPath(_NewtonPath):
     """Goes from each penalty to the next, with all the training sets in step."""
@@ -192,10 +216,37 @@ class WarmStartPath(_NewtonPath):
             self._solver = ActiveSet([None] * len(every), data.likelihood.is_quadratic)
             self._points = None
         for penalty in penalties.tolist():
+            self._move_towards(penalty)
             ends = self._solve(self._solver, every, penalty, self._coef, self._points)
             self._coef, self._points = ends.last_coef, ends.last_points
-            errors = data.errors(judged, ends.coef[judged]) if len(judged) else np.empty(0)
-            yield Solution(ends.coef[0], errors)
+            if penalty > 0 and not self._factors.lasso.any():
+                room = max(tuning.PATH_KEPT_VALUES // ends.coef.size, 1)
+                self._solved = dict([*self._solved.items(), (np.log(penalty), ends.coef)][-room:])
+            coef = self._settled(every, penalty, ends.coef)
+            errors = data.errors(judged, coef[judged]) if len(judged) else np.empty(0)
+            yield Solution(coef[0], errors)
+
+    def _move_towards(self, penalty: float) -> None:
+        """Start a ridge on the curve through its nearest solutions, if that is an improvement."""
+        if len(self._solved) < 2 or not penalty or not self._data.likelihood.is_convex:
+            return
+        place, every = np.log(penalty), np.arange(len(self._coef))
+        nearest = sorted(self._solved, key=lambda own: abs(own - place))[:4]
+        weights = lagrange_weights(np.array(nearest), np.array([place]))[0]
+        guess = sum(x * self._solved[own] for x, own in zip(weights, nearest, strict=True))
+        curved = np.array([not hessian.is_direct for hessian in self._solver.hessians])
+        loss, gradient, hessians = self._data.evaluate(every, guess, curved)
+        charge = self._factors.at(every, penalty).at
+        if (loss + charge(guess) < self._points.loss + charge(self._coef)).all():
+            self._coef, self._points = guess, Points(loss, gradient)
+            self._solver.renew(every[curved], hessians)
+
+
+def lagrange_weights(known: Array, wanted: Array) -> Floats:
+    """Return (wanted, known) weights that give the polynomial through values at distinct points."""
+    is_own = np.eye(len(known), dtype=bool)
+    ratios = (wanted[:, None, None] - known) / np.where(is_own, 1.0, known[:, None] - known)
+    return np.asarray(np.where(is_own, 1.0, ratios).prod(axis=2))
 
 
 class BatchedPath(_NewtonPath):
@@ -217,7 +268,7 @@ class BatchedPath(_NewtonPath):
         for run in np.split(penalties, range(length, len(penalties), length)):
             coef, hessians = self._on_all_rows(run)
             errors = self._on_folds(run, coef, hessians) if n_sets > 1 else np.empty((len(run), 0))
-            yield from map(Solution, coef, errors)
+            yield from map(Solution, self._settled(np.zeros(len(run), np.intp), run, coef), errors)
 
     def _on_all_rows(self, penalties: Floats) -> tuple[Floats, Floats]:
         """Return the solutions, and Hessians near them."""
@@ -253,7 +304,8 @@ class BatchedPath(_NewtonPath):
             first.loss[own], first.gradient[own] = again.loss, again.gradient
         solver = self._solver_for(hessians[places], may_stack=True)
         ends = self._solve(solver, trainings, penalties[places], start, first)
-        return data.errors(trainings, ends.coef).reshape(n_folds, -1).T
+        solved = self._settled(trainings, penalties[places], ends.coef)
+        return data.errors(trainings, solved).reshape(n_folds, -1).T
 
     def _solver_for(self, hessians: Floats, may_stack: bool) -> ActiveSet:
         is_stacked = may_stack and hessians.shape[1] <= tuning.STACKED_COEFFICIENTS

@@ -25,6 +25,7 @@ _MOST_DRIFT = 0.035
 # or when a step is more than this share of the one before.
 _SLOWEST_RATE = 0.2
 _FORCING = 0.01  # the share of the violation that an iterative solver may leave
+_ROUGHEST = 0.1  # and the most that it may, for a ridge
 
 
 class ActiveSet(StepSolver):
@@ -46,7 +47,8 @@ class ActiveSet(StepSolver):
         self._aims = tolerances * self._root_unit
 
     def penalty(self, problems: Ints, coef: Floats) -> Floats:
-        return self._penalty.of(problems).at(coef)
+        is_all = len(problems) == len(self._aims)  # which spares a copy
+        return (self._penalty if is_all else self._penalty.of(problems)).at(coef)
 
     def renew(self, problems: Ints, hessians: Any) -> None:
         for problem, hessian in zip(problems.tolist(), self._prepared(hessians), strict=True):
@@ -85,10 +87,17 @@ class ActiveSet(StepSolver):
         if violation <= aim:
             return 0.0
         places, matrix = hessian.focus(coef, gradient, penalty)
-        aim /= 10
+        own, aim = penalty.of(places), aim / 10
         if not matrix.is_direct:  # whose Hessian costs nothing to renew
-            aim, self._drift[problem] = max(aim, violation * _FORCING), np.inf
-        own = penalty.of(places)
+            self._drift[problem] = np.inf
+            if own.is_smooth:
+                # With no signs to settle, one system is solved, as finely as the model is good.
+                useful = 0.0 if self.is_constant else (violation / self._root_unit) ** 0.5
+                forcing = min(max(useful, aim / violation), _ROUGHEST)
+                pull = -gradient[places] - own.ridge * coef[places]
+                step[places] = move = matrix.solve(own.lasso == 0, own.ridge, pull, forcing)
+                return abs(float(move @ pull))
+            aim = max(aim, violation * _FORCING)
         found, slope = minimize_quadratic(matrix, coef[places], gradient[places], own, aim)
         step[places] = move = found - coef[places]
         return abs(float(move @ (slope - gradient[places] + own.ridge * move)))

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints, rows_by_code
@@ -50,6 +51,10 @@ class Streamed:
         squares, width = self.moments.squares, len(self.places)
         mixes = rng.standard_normal(width) / np.sqrt(np.where(squares > 0, squares, 1.0))
         return np.asarray((self.products[:, :width, :width] @ mixes[..., None])[..., 0])
+
+    def products_of(self, training: int, columns: Ints) -> Any:
+        """Return a set's mean cross-products of some columns, in order, as a `csr_array`."""
+        return csr_array(self.products[training][np.ix_(columns, columns)])
 
     @cached_property
     def _reduce(self) -> Reduce:
