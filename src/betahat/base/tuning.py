@@ -130,7 +130,7 @@ WEIGHTED_PRODUCT_ROWS = 8_192  # at least
 # a panel of columns at a time. With few tiles, NumPy would keep the interpreter lock.
 PRODUCT_TILE_ROWS = 512
 PRODUCT_PANEL = 8
-PRODUCT_FEWEST_TILES = 8
+PRODUCT_FEWEST_TILES = 4
 PRODUCT_TILED_COLUMNS = 100  # at most
 # LAPACK's block size for the reflections that restore a triangle.
 REFLECTION_PANEL = 16

@@ -102,8 +102,9 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     if weights is None:
         if _suits_tiles(columns):
             return _tiled_product(columns)
-        # Unlike `@`, `dot` always releases the interpreter lock. It too sees the symmetry.
-        return np.asarray(np.dot(columns, columns.T))
+        # Unlike `@`, `dot` always releases the interpreter lock. But it would copy a slice of the
+        # rows twice, and then not see the symmetry.
+        return np.asarray((np.dot if columns.flags.forc else np.matmul)(columns, columns.T))
     if weights.min(initial=0) < 0:  # as a likelihood's observed information can be
         return np.asarray(np.dot(columns * weights, columns.T))
     roots = np.sqrt(weights)
@@ -135,7 +136,7 @@ def _tiled_product(columns: Floats) -> Floats:
         own, earlier = slice(start, start + panel), slice(max(start, 1) + panel)
         np.matmul(tiles[:, own], tiles[:, earlier].mT, out=products[:, own, earlier])
     lower = products.sum(axis=0) + rest @ rest.T
-    return np.where(np.tri(size, dtype=bool), lower, lower.T)
+    return np.asarray(np.where(np.tri(size, dtype=bool), lower, lower.T))
 
 
 def orthogonalize(

@@ -135,8 +135,8 @@ def diagonal_moments(
     for code in np.flatnonzero(sizes):
         own = slice(ends[code], ends[code + 1])
         part = gaps[:, own]
-        sums[code] = np.dot(part, weights[own])
-        squares[code] = np.dot(np.square(part, out=part), weights[own])
+        sums[code] = part @ weights[own]  # `dot` would first copy the slice
+        squares[code] = np.square(part, out=part) @ weights[own]
     means = _ratio(sums, sizes[:, None])
     return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
 
