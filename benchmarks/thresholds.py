@@ -46,8 +46,13 @@ def on_fit(verb: str, model: str, formula: str, data: pl.DataFrame) -> Run:
 
 def stored(kind: str, data: pl.DataFrame) -> Any:
     path = scratch() / f"{len(data)}.{kind}"
-    getattr(data.drop("X"), f"write_{kind}")(path)
+    getattr(data.drop("X", strict=False), f"write_{kind}")(path)
     return path
+
+
+def columns(n_rows: int, n_columns: int) -> pl.DataFrame:
+    made = make(n_rows, n_columns)
+    return made.polars(made.number() + np.sin(made.scores[:2]).sum(axis=0))
 
 
 def collinear(n_rows: int) -> pl.DataFrame:
@@ -63,6 +68,7 @@ def chain(n_links: int) -> Run:
 
 
 T, SMALL = tuning, tolerances.SMALL_DATA_VALUES
+FIVE_SMOOTHS = "y ~ " + " + ".join(f"s(x{j})" for j in range(5))
 # By setting and use: the size at which the route changes, and the call on data of a given size.
 CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "SMALL_DATA_VALUES, ols": (SMALL / 4, lambda n: call("ols", "y ~ X", table(n))),
@@ -73,6 +79,9 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "SMALL_DATA_VALUES, mixed logit": (SMALL / 4, lambda n: call("mixed", "event ~ X + (1 | g)", table(n, g=1_500), family="binomial")),
     "SMALL_DATA_VALUES, gam": (SMALL / 10, lambda n: call("gam", "y ~ s(x)", table(n))),
     "SMALL_DATA_VALUES, gam logit": (SMALL / 10, lambda n: call("gam", "event ~ s(x)", table(n), family="binomial")),
+    "SMALL_DATA_VALUES, five smooths": (SMALL / 46, lambda n: call("gam", FIVE_SMOOTHS, columns(n, 5))),
+    "SMALL_DATA_VALUES, random slopes": (SMALL / 2, lambda n: call("mixed", "y ~ x + (x | g)", table(n, g=2_000))),
+    "SMALL_DATA_VALUES, Tukey's psi": (SMALL / 4, lambda n: call("robust", "y ~ X", table(n), psi="bisquare")),
     "RESTARTED_EFFECTS": (limits.RESTARTED_EFFECTS, lambda n: call("mixed", "y ~ X + (1 | g) + (1 | h)", table(30_000, g=n - 150, h=150))),
     "LARGE_FIT_ROWS, logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("logit", "event ~ X", table(n))),
     "LARGE_FIT_ROWS, gam logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("gam", "event ~ s(x)", table(n), family="binomial")),
@@ -93,6 +102,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "IMPUTATION_SAMPLE": (T.IMPUTATION_SAMPLE, lambda n: call("ols", "y ~ X", table(n), impute=True)),
     "SCANNED_KNOTS": (T.SCANNED_KNOTS, lambda n: call("ols", f"y ~ bs(x, df={n})", table(30_000))),
     "COUNTED_RANGE": (T.COUNTED_RANGE, lambda n: call("ols", "y ~ C(k)", table(100_000).with_columns(pl.col("k") * (n // 2)))),
+    "GROUP_TABLE_ENTRIES": (T.GROUP_TABLE_ENTRIES, lambda n: call("ols", "y ~ X | g", table(20_000).with_columns(g=pl.int_range(20_000) % 500 * (n // 499)))),
     "GROUPS_A_PENDING_ROW": (60_000 / T.GROUPS_A_PENDING_ROW, lambda n: call("ols", "y ~ X", table(60_000, g=n), cluster="g")),
     "RANKING_THREADED_ROWS": (T.RANKING_THREADED_ROWS, lambda n: partial(bh.roc, *table(n).select("event", "y"))),
     "ELIMINATED_LEVELS, ols": (T.ELIMINATED_LEVELS, lambda n: call("ols", "y ~ X + g", table(5_000, g=n))),
@@ -101,6 +111,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "SOFTMAX_WIDE_PRODUCT_COLUMNS": (T.SOFTMAX_WIDE_PRODUCT_COLUMNS - 1, lambda n: call("multinomial", "k ~ X", table(5_000, n, 8))),
     "DEAR_HESSIAN_PRODUCTS": (T.DEAR_HESSIAN_PRODUCTS / 41**2, lambda n: call("logit", "event ~ X", table(n, 40))),
     "START_FEWEST_ROWS": (4 * T.START_FEWEST_ROWS, lambda n: call("logit", "event ~ X", table(n, 30))),
+    "CACHED_BLOCK_VALUES": (T.CACHED_BLOCK_VALUES / 23, lambda n: call("mixed", "event ~ X + (1 | g)", table(n, 10, g=1_000), family="binomial")),
     "ROBUST_START_ROWS": (4 * T.ROBUST_START_ROWS, lambda n: call("robust", "y ~ X", table(n, 10))),
     "QUANTILE_START_MULTIPLE": (2 * T.QUANTILE_START_MULTIPLE * T.QUANTILE_NEAR_ROWS, lambda n: call("quantile", "y ~ X", table(n, 15))),
     "QUANTILE_SPARSE_COLUMNS": (T.QUANTILE_SPARSE_COLUMNS - 2, lambda n: call("quantile", "y ~ x + g", table(10_000, g=n))),
@@ -108,6 +119,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "ABSORB_DENSE_CELLS_A_ROW": (T.ABSORB_DENSE_CELLS_A_ROW * 500, lambda n: call("ols", "y ~ X | g + h", table(100_000, g=n, h=200))),
     "INDICATOR_SUM_CLASSES": (T.INDICATOR_SUM_CLASSES, lambda n: call("lda", "k ~ X", table(100_000, 10, n))),
     "KNN_TREE_COLUMNS": (T.KNN_TREE_COLUMNS, lambda n: predicting("knn", "k ~ X", table(10_000, n))),
+    "KNN_TREE_COLUMNS, few rows": (T.KNN_TREE_COLUMNS + 0.5, lambda n: predicting("knn", "k ~ X", table(3_000, n))),
     "KNN_INDICATORS": (T.KNN_INDICATORS, lambda n: predicting("knn", "k ~ X + g", table(5_000, 10, g=n))),
     "KNN_DENSE_VOTE_CLASSES": (T.KNN_DENSE_VOTE_CLASSES, lambda n: predicting("knn", "k ~ X", table(10_000, 3, n))),
     "FOLD_SHORTCUT_FOLDS": (T.FOLD_SHORTCUT_FOLDS, lambda n: call("cross_validate", "y ~ X", table(3_000), folds=n)),
@@ -117,8 +129,9 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "STACKED_COLUMNS": (T.STACKED_COLUMNS - 1, lambda n: call("ols", "y ~ X", table(20_000, n, g=100), by="g")),
     "UNCHAINED_EFFECTS": (T.UNCHAINED_EFFECTS, lambda n: call("mixed", "y ~ X + (1 | g) + (1 | h)", table(30_000, g=2_000, h=n))),
     "CROSSED_PAIRS": (T.CROSSED_PAIRS / 100**2, lambda n: call("mixed", "y ~ X + (1 | g) + (1 | h)", table(120 * n, g=n, h=300))),
-    "FRAME_PART_VALUES": (T.FRAME_PART_VALUES / 12, lambda n: call("ols", "y ~ .", make(n, 11).polars(np.arange(n)).to_arrow())),
+    "FRAME_PART_VALUES": (T.FRAME_PART_VALUES / 12, lambda n: call("ols", "y ~ .", columns(n, 11).to_arrow())),
     "PYTHON_CODED_TEXTS": (T.PYTHON_CODED_TEXTS, lambda n: call("ols", "y ~ x + g", table(n, g=4).to_arrow())),
+    "SPOOL_MEMORY_BYTES": (T.SPOOL_MEMORY_BYTES / 8 / 21, lambda n: call("ols", "y ~ .", stored("parquet", columns(n, 20)))),
     "CSV_CHUNK_BYTES": (T.CSV_CHUNK_BYTES / 45, lambda n: call("ols", "y ~ x", stored("csv", table(n)))),
 }  # fmt: skip
 

@@ -183,7 +183,7 @@ def _chained_singletons(rows: Rows) -> list[Bools]:
     def summarize(batch: Batch) -> tuple[GroupSums, ...]:
         codes, repeats = [factor.codes(batch) for factor in factors], amount(batch, counts)
         sizes = np.ones(len(batch)) if repeats is None else np.where(repeats == 1, 1.0, 2.0)
-        columns = np.vstack([sizes, *codes])
+        columns = np.array([sizes, *codes], np.float64)
         pairs = zip(codes, factors, strict=True)
         return tuple(GroupSums.of(own, len(factor), columns) for own, factor in pairs)
 
