@@ -7,9 +7,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -20,12 +20,32 @@ _REFRESH_SECONDS = 0.1
 
 @dataclass
 class _Work:
+    """Work that is watched within a `with` block, unless other work of its kind already is."""
+
+    kind: Literal["call", "loop"]
     description: str
-    due: float  # when it has run for long enough to be shown
     total: int | None = None
     done: int = 0
-    finished: threading.Event = field(default_factory=threading.Event)
+    is_finished: bool = False
+    started: float = field(default_factory=time.monotonic)
     drawing: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def is_long(self) -> bool:
+        delay = CALL_DELAY_SECONDS if self.kind == "call" else DELAY_SECONDS
+        return time.monotonic() - self.started >= delay
+
+    def __enter__(self) -> Self:
+        if _running.setdefault(self.kind, self) is self:
+            _start_watching()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_finished = True
+        if _running.get(self.kind) is self:
+            del _running[self.kind]
+        with self.drawing:  # so the bar is gone before anything else is printed
+            pass
 
 
 _running: dict[str, _Work] = {}  # the outer one first
@@ -37,17 +57,17 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
     if not _on_terminal():
         yield from items
         return
-    with _registered("loop", work := _Work(description, time.monotonic() + DELAY_SECONDS, total)):
+    with _Work("loop", description, total) as work:
         for item in items:
             yield item
             work.done += 1
 
 
-def calling(name: str) -> AbstractContextManager[None]:
+def calling(name: str) -> AbstractContextManager[object]:
     """Show that a call is at work, as a search or a run of short passes has no loop to count."""
     if "call" in _running or not _on_terminal():
         return nullcontext()
-    return _registered("call", _Work(f"Running {name}", time.monotonic() + CALL_DELAY_SECONDS))
+    return _Work("call", f"Running {name}")
 
 
 def _on_terminal() -> bool:
@@ -55,21 +75,6 @@ def _on_terminal() -> bool:
         return sys.stderr.isatty()
     except (AttributeError, OSError, ValueError):  # absent, closed, or replaced by a logger
         return False
-
-
-@contextmanager
-def _registered(kind: Literal["call", "loop"], work: _Work) -> Iterator[None]:
-    """Have some work watched, unless other work of its kind is, nested or concurrent."""
-    try:
-        if _running.setdefault(kind, work) is work:
-            _start_watching()
-        yield
-    finally:
-        work.finished.set()
-        if _running.get(kind) is work:
-            del _running[kind]
-        with work.drawing:  # so the bar is gone before anything else is printed
-            pass
 
 
 def _start_watching() -> None:
@@ -84,9 +89,9 @@ def _start_watching() -> None:
 def _watch() -> None:
     try:
         while works := list(_running.values()):
-            if any(work.due <= time.monotonic() for work in works):
+            if any(work.is_long for work in works):
                 with works[0].drawing:
-                    if not works[0].finished.is_set():
+                    if not works[0].is_finished:
                         _show(works[0])
             time.sleep(_REFRESH_SECONDS)
     finally:
@@ -106,11 +111,14 @@ def _show(outer: _Work) -> None:
         TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
+        get_time=time.monotonic,
         redirect_stdout=False,  # results may be streaming there
     ) as bar:
         bar.add_task(outer.description, total=outer.total, completed=outer.done)
         task = bar.tasks[0]  # `update` could not take its total away again
-        while not outer.finished.wait(_REFRESH_SECONDS):
+        task.start_time = outer.started
+        while not outer.is_finished:
             loop = _running.get("loop", outer)
-            work = loop if loop.due <= time.monotonic() else outer
+            work = loop if loop.is_long else outer
             task.description, task.total, task.completed = work.description, work.total, work.done
+            time.sleep(_REFRESH_SECONDS)
