@@ -324,7 +324,7 @@ FUNCTIONS = {
     "evaluate": _MADE["judged"],
     "evaluate, by group": lambda d: bh.evaluate(d.logit, d.rows, by="g").by_group(),
     "drift": _MADE["drifted"],
-    "cross_validate, groups": lambda d: bh.cross_validate(d.on("y"), d.rows, groups="g"),
+    "cross_validate, groups": lambda d: bh.cross_validate(d.on("y"), d.rows, folds=5, groups="g"),
     "cross_validate": lambda d: bh.cross_validate(d.on("event"), d.rows),
     "compare": _MADE["compared"],
     "selection_path, exhaustive": _MADE["searched"],

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.base import tuning
 from betahat.base.errors import collecting_warnings
 
 CURVES = [
@@ -95,7 +96,8 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("curve", ["poly(x, 2)", "x + I(x^2)", "poly(log(x), 2)"])
 @pytest.mark.parametrize("vcov", ["classical", "HAC"])  # stacked, and each alone
-def test_a_groups_curve_is_judged_by_its_own_range(curve, vcov, tmp_path):
+def test_a_groups_curve_is_judged_by_its_own_range(curve, vcov, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "GLANCE_ROWS", 20)  # so that a group's range spans batches
     rng = np.random.default_rng(0)
     x = np.concatenate([np.linspace(low, 2 * low, 30) for low in (1, 10, 100)])
     data = {"x": x, "g": np.repeat(["a", "b", "c"], 30), "y": rng.normal(size=90)}

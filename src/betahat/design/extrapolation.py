@@ -91,8 +91,8 @@ def _ends(design: Encoding, along: Expr, ranges: Mapping[str, Any]) -> tuple[Any
     n_points = round(_GRID_POINTS ** (1 / len(ranges)))
     corners = np.indices([n_points] * len(ranges)).reshape(len(ranges), -1)
     axes = [
-        np.linspace(*ends, n_points)[own]
-        for ends, own in zip(ranges.values(), corners, strict=True)
+        np.linspace(low, high, n_points)[own]
+        for (low, high), own in zip(ranges.values(), corners, strict=True)
     ]
     columns = {name: axis.ravel() for name, axis in zip(ranges, axes, strict=True)}
     values = _values(design, along, Batch(columns, range(axes[0].size))).reshape(axes[0].shape)
