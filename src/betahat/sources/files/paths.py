@@ -59,7 +59,7 @@ class File:
         with self.open() as stream:
             start = stream.read(10)
             stream.seek(0)
-            errors: list[type[Exception]] = [EOFError, zlib_ng.error]
+            errors: list[Any] = [EOFError, zlib_ng.error]  # whose stub hides that it is a class
             for magic, name in _COMPRESSIONS.items():
                 if re.match(magic, start):
                     library = import_module(name)
