@@ -42,6 +42,8 @@ def table(draw):
     if draw.model in OWN_TERMS:
         eta += 0.6 * (np.sin(2 * t) + apart.normal(size=30)[team])
         eta += 0.4 * t * apart.normal(size=30)[team] * (draw.model == "mixed slopes")
+    if has_wide_cells(draw):
+        eta += apart.normal(size=(3, 5))[g, firm]
     staged = {}
     if draw.model in FIRST_STAGES:
         offer, near, shared = apart.normal(size=(3, n))

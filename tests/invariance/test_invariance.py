@@ -25,7 +25,7 @@ DRAWS += [
         labels="text",
         sizes="all shrunk",
     )
-    for seed in (0, 4, 8)
+    for seed in (8, 12, 20)
     for model in ("lasso", "lasso binomial")
 ]
 
