@@ -13,7 +13,7 @@ import polars as pl
 from invariance import by_sql
 from invariance.models import OWN_TERMS
 from invariance.routes import collected
-from invariance.tables import CLASSES
+from invariance.tables import CLASSES, has_wide_cells
 from matplotlib.figure import Figure as Canvas
 
 import betahat as bh
@@ -266,7 +266,8 @@ def inflation(run):
     terms = run.draw.terms
 
     def depends(term):
-        interacts = terms in ("slopes", "cells", "nested") and term != "z"
+        interacts = terms in ("slopes", "cells", "nested") or has_wide_cells(run.draw)
+        interacts &= term != "z"
         return _COLUMNS if interacts or terms == "no intercept" else ("absorption",)
 
     yield Figure("rows", run.fit.nobs)
@@ -443,7 +444,7 @@ def plot(run):
 
 def _event_study(run):
     """Take the levels of g as periods, and x as the treatment wherever its slope goes by them."""
-    if run.draw.terms == "cells":  # where g alone has no one meaning
+    if run.draw.terms == "cells" or has_wide_cells(run.draw):  # where g alone has no one meaning
         return
     term, unit = ("x:g", run.unit("x")) if run.draw.terms in ("slopes", "nested") else ("g", 1.0)
     ax = Canvas().add_subplot()
