@@ -74,7 +74,8 @@ def test_the_index_and_the_test_follow_their_definitions():
 
 def test_a_profile_of_a_sample_is_tested_as_the_rows_that_were_sampled(monkeypatch):
     monkeypatch.setattr(tolerances, "PROFILE_ROWS", 2000)
-    fit, new = bh.logit(FORMULA, loans()), loans(seed=1)
+    # No other test has this formula, whose cached plan would keep the usual size.
+    fit, new = bh.logit("bad ~ region + log(income)", loans()), loans(seed=1)
     found, n_sampled = bh.drift(fit, new), fit._model.profile.n_sampled
     assert n_sampled < 1000
     for column, n_seen in [("income", n_sampled), ("region", 3000)]:  # levels are counted in full
@@ -113,6 +114,18 @@ def test_training_rows_with_gaps_have_not_drifted(options):
         region=pl.when(pl.col("noise") < 1).then("region"),
     )
     assert_allclose(bh.drift(bh.logit(FORMULA, rows, **options), rows).tidy()["psi"], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("impute", [False, True])
+@pytest.mark.parametrize(
+    ("terms", "options"), [("| region", {}), ("+ (1 | region)", {}), ("", {"by": "region"})]
+)
+def test_a_gap_in_a_column_of_groups_is_no_new_level(terms, options, impute):
+    rows = loans(600).with_columns(region=pl.when(pl.col("noise") < 1).then("region"))
+    fit = bh.fit(f"years ~ log(income) {terms}", rows, impute=impute, **options)
+    found = row(bh.drift(fit, rows), "region")
+    assert_allclose([found["psi"], found["unseen"]], 0, atol=1e-12)
+    assert_allclose(found["missing"], rows["region"].null_count() / 600)
 
 
 def test_a_fit_made_by_a_search_remembers_the_gaps():

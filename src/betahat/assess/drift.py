@@ -303,8 +303,11 @@ def _count_bins(
             blanks = either((is_missing(raw.columns[x]) for x in causes[1:]), len(raw))
             codes[is_complete] = _levels(design, own.variable, complete, blanks[is_complete])
         elif len(complete):
-            known = design.keys[name].codes(complete.columns[name])
-            codes[is_complete] = np.where(known < 0, _UNSEEN, known)
+            known = design.keys[name].codes(groups := complete.columns[name])
+            # With `impute`, a row needs no group to be scored, and so may be complete without one.
+            codes[is_complete] = np.select(
+                [is_missing(groups), known < 0], [_MISSING, _UNSEEN], known
+            )
         size = len(own.bins) + len(_EXTRA_BINS)
         found[name] = np.bincount(codes % size, counts * is_counted, size).astype(np.float64)
     return float(counts.sum()), found
