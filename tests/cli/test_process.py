@@ -68,6 +68,28 @@ def test_an_early_end_is_quiet(tmp_path, ending):
 
 
 @posix_only
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM"])
+def test_a_signal_that_a_library_turns_into_another_error_is_quiet(ending):
+    program = f"""
+import signal
+import betahat as bh
+from betahat.cli import main
+
+def load(path):
+    try:
+        signal.raise_signal(signal.{ending})
+    except BaseException:
+        raise TypeError("not a Polars data type") from None
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+bh.load = load
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "show", "m.json"], capture_output=True)
+    assert (done.returncode, done.stderr) == (128 + getattr(signal, ending), b"")
+
+
+@posix_only
 def test_a_file_on_standard_input_is_not_overwritten(tmp_path):
     data = tmp_path / "rows"
     data.write_text("x,y\n1,2\n2,3\n3,5\n")

@@ -14,25 +14,43 @@ from betahat.base.errors import BetahatError, BetahatWarning
 from betahat.cli import output
 from betahat.cli.commands import app
 
-# What a shell reports for a process ended by Ctrl-C, a closed pipe or `kill`.
-_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+# What a shell reports for a process ended by Ctrl-C or a closed pipe: 128 plus the signal.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main() -> None:
     """Run the command line as a whole process."""
     # Importing makes many objects and no garbage, so collecting at the usual pace is wasted time.
     gc.set_threshold(200_000)
-    # Unwinding removes drafts and spools, which the default action would leave behind.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=output.LENIENT)
-    status = run(sys.argv[1:])
+    status = _run_until_signalled(sys.argv[1:])
     if status:
         # Python would try to flush a stdout that has failed once more, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     gc.freeze()  # spares the collections at exit
     sys.exit(status)
+
+
+def _run_until_signalled(arguments: Sequence[str]) -> int:
+    """Run a command. Ctrl-C or `kill` unwinds it, which removes its drafts and spools."""
+    statuses: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        statuses.append(128 + number)
+        sys.exit(statuses[0])
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as Ctrl-C is in a background job
+            signal.signal(number, unwind)
+    try:
+        statuses.append(run(arguments))
+    except BaseException:
+        # If the signal finds Polars calling Python, it raises an error of its own instead.
+        if not statuses:
+            raise
+    return statuses[0]
 
 
 def run(arguments: Sequence[str]) -> int:
