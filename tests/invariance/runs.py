@@ -102,7 +102,7 @@ class Run:
             }[changes.coding]
         terms = TERMS[draw.terms].format(**factors)
         terms += " + twice" * (draw.quirk == "aliased") + " + offset(exposure)" * draw.offset
-        terms += f" + {factors['g']} * C(firm)" * tables.has_wide_cells(draw)
+        terms += f" + {factors['g']} * shop" * tables.has_wide_cells(draw)
         terms += models.OWN_TERMS.get(draw.model, "")
         absorbed = _ABSORBED[draw.absorbed]
         if self.is_second and draw.absorbed == "indicators":

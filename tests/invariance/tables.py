@@ -16,7 +16,7 @@ MATRIX = ("m1", "m2", "m3")
 
 
 def has_wide_cells(draw):
-    """Whether a penalised model crosses `g` with `firm`, and a new row is in their empty cell."""
+    """Whether a penalised model crosses `g` with `shop`, and a new row is in their empty cell."""
     return draw.quirk == "empty cell" and is_penalized(draw.model)
 
 
@@ -95,15 +95,9 @@ def table(draw):
         }
     )
     if has_wide_cells(draw):
-        is_moved = (pl.col("g") == "a") & (pl.col("firm") == "f00") & (pl.col("id") < N_ROWS)
-        rows = rows.with_columns(
-            pl.when(is_moved).then(pl.lit("f01")).otherwise("firm").alias("firm")
-        )
-        is_asked = pl.col("id") == N_ROWS
-        rows = rows.with_columns(
-            pl.when(is_asked).then(pl.lit(level)).otherwise(name).alias(name)
-            for name, level in {"g": "a", "firm": "f00"}.items()
-        )
+        shop, labels = np.where((labels == "a") & (firm == 0), 1, firm), labels.copy()
+        shop[N_ROWS], labels[N_ROWS] = 0, "a"
+        rows = rows.with_columns(g=labels, shop=named("o", shop))
     if draw.gaps != "none":
         shares = {("x", "twice"): 0.12, ("g",): 0.1, ("y", "two"): 0.02, ("firm",): 0.01}
         # `impute` fills gaps in a term but not in an absorbed factor; pandas makes floats of ids.

@@ -206,7 +206,7 @@ KERNEL_ROWS = 3_000
 # A kernel or a Hessian that would take more is not formed.
 RIDGE_PRODUCTS_A_VALUE = 1_500
 # Least squares with up to this many coefficients uses cross-products, however few the rows.
-PENALIZED_ALWAYS_STREAMED = 100
+PENALIZED_ALWAYS_STREAMED = 300
 # Past this many coefficients, problems are better solved one at a time.
 STACKED_COEFFICIENTS = 40
 # The values in the Hessians of one batch of problems: solved one at a time, and stacked.
