@@ -278,3 +278,21 @@ def test_refusals_name_the_cause(formula, message):
     data = data.with_columns(idle=data["p"] - bh.ols("p ~ w + z1 + z2", data).predict(data))
     with pytest.raises(bh.BetahatError, match=message):
         bh.iv(formula, data)
+
+
+@pytest.mark.parametrize("effects", ["firm", "firm + g"])
+@pytest.mark.parametrize("slope", [0, 1e-7])
+def test_a_response_that_the_effects_leave_only_rounding_of_is_an_exact_fit(effects, slope):
+    data = made().with_columns(y=100 * pl.col("firm").sqrt() + slope * pl.col("x"))
+    with pytest.warns(bh.BetahatWarning, match="The fit is exact"):
+        fit = bh.iv(f"y ~ w | {effects} | x ~ z1", data)
+    assert "Wu-Hausman" not in str(fit)
+
+
+@pytest.mark.parametrize("options", ERRORS)
+def test_an_exact_first_stage_has_the_degrees_of_freedom_of_any_other(options):
+    formula, data = "y ~ w | x ~ z1 + z2 + z3", made()
+    usual = bh.iv(formula, data, **options).first_stage()
+    exact = bh.iv(formula, data.with_columns(x=pl.col("z1") - pl.col("z2")), **options)
+    assert exact.first_stage()["statistic"][0] == np.inf
+    assert exact.first_stage()["df_denominator"][0] == usual["df_denominator"][0]

@@ -169,8 +169,11 @@ def test_crossing_in_the_training_rows_is_counted():
 def test_errors_that_cannot_be_trusted_are_withheld_or_flagged():
     rng = np.random.default_rng(0)
     data = {"x": rng.normal(size=2000), "y": rng.poisson(2, 2000), "z": rng.normal(size=2000)}
-    for formula, tau in [("z ~ 1", 0.9999), ("I(2 * x) ~ x", 0.5)]:
-        with pytest.warns(bh.BetahatWarning, match="no standard errors"):
+    for formula, tau, cause in [
+        ("z ~ 1", 0.9999, "no standard errors.*are the same. Use more rows"),
+        ("I(2 * x) ~ x", 0.5, "The fit is exact, so it has no standard errors"),
+    ]:
+        with pytest.warns(bh.BetahatWarning, match=cause):
             assert np.isnan(bh.quantile(formula, data, tau=tau).std_error).all()
     with pytest.warns(bh.BetahatWarning, match="passes through"):
         bh.quantile("y ~ 1", data, tau=0.42)

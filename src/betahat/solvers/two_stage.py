@@ -180,9 +180,11 @@ class TwoStage(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Whether the residuals are no more than rounding."""
-        length = np.linalg.norm(self.axes.coordinates[:, -1])
-        is_small = np.sqrt(self.second.rss) <= tolerances.INSTRUMENT_ROUNDING * length
-        return bool(self.axes.span.orthogonal.aliased[-1] and is_small)
+        axes = self.axes
+        noise = tolerances.INSTRUMENT_ROUNDING * np.linalg.norm(axes.coordinates[:, -1])
+        if axes.absorbed:  # what the effects leave of the response may itself be rounding
+            noise += axes.absorbed.noise[-1]
+        return bool(axes.span.orthogonal.aliased[-1] and np.sqrt(self.second.rss) <= noise)
 
 
 def two_stage(rows: Rows) -> TwoStage:

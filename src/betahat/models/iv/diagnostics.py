@@ -128,7 +128,7 @@ class Diagnostics:
             np.sqrt(regression.rss) <= tolerances.INSTRUMENT_ROUNDING * length
             and self._df_residual(regression) > 0
         ):
-            return Test(np.inf, df, float(self.model.wald.df), 0.0)
+            return Test(np.inf, df, float(self._fitted(regression).wald.df_denominator(df)), 0.0)
         return self._test(regression, self._along_instruments, df)
 
     def _test(self, regression: Regression, contrasts: Floats, df: int) -> Test:

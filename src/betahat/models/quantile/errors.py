@@ -80,7 +80,7 @@ def with_density_errors(
         products, errors = _kernel_products(model, working), "from a kernel density (Powell)"
     densities, axes = np.linalg.eigh(whiten.T @ products @ whiten)
     if df <= 0 or (model.rank and not densities.max() > 0):
-        alerts = warn(NO_RESIDUAL_DF if df <= 0 else _no_density(tau), kind="no_density")
+        alerts = warn(NO_RESIDUAL_DF if df <= 0 else _no_density(model, sums), kind="no_density")
         return replace(model.with_wald(Wald(unscaled, df, np.nan)), notes=(*model.notes, *alerts))
     axes = whiten @ axes
     densities, borrowed = _shown_densities(model, working, densities, axes)
@@ -163,11 +163,12 @@ def _borrowing(model: QuantileModel, axes: Floats, borrowed: Bools) -> list[str]
     )
 
 
-def _no_density(tau: float) -> str:
+def _no_density(model: QuantileModel, sums: Sums) -> str:
+    if np.isclose(sums.nobs_on_fit, model.nobs, rtol=0):
+        return "The fit is exact, so it has no standard errors."
     return (
-        f"There are no standard errors at tau = {tau:g}: the quantiles just above and below it "
-        "are the same. The fit is exact, or the tail has too few rows. Use more rows, or a less "
-        "extreme quantile."
+        f"There are no standard errors at tau = {model.tau:g}: the quantiles just above and below "
+        "it are the same. Use more rows, or a less extreme quantile."
     )
 
 
