@@ -178,3 +178,9 @@ def test_a_refusal_does_not_advise_the_biased_fit(verb):
     rows = levels_of(4)
     with pytest.raises(bh.BetahatError, match="as terms would bias the fit"):
         verb(bh.logit("y ~ x | unit", rows), rows)
+
+
+def test_one_cluster_left_after_dropping_levels_is_not_blamed_on_the_column():
+    data = {"firm": np.arange(24) // 8, "x": np.arange(24) % 5, "b": [0, 1] * 4 + [0] * 8 + [1] * 8}
+    with pytest.raises(bh.BetahatError, match="'firm' has one value in the rows used"):
+        bh.logit("b ~ x | firm", data, cluster="firm")

@@ -68,8 +68,8 @@ def clustered(model: M, rows: Rows, kind: str, scores: RowScores, bread: Inverse
     for name, count in zip(names, counts, strict=True):
         if count < 2:
             raise DataError(
-                f"cluster={name!r} has one value, and clustered errors need at least two. Name "
-                "another column, or leave cluster out."
+                f"cluster={name!r} has one value in the rows used, and clustered errors need at "
+                "least two. Name another column, or leave cluster out."
             )
 
     def heavy() -> tuple[ClusterShares, ...] | None:
