@@ -1,5 +1,5 @@
 # R's answers for the tasks that sweep.py wrote to the folder given as the argument.
-suppressMessages({library(jsonlite); library(MASS); library(nnet); library(e1071)})
+suppressMessages({library(jsonlite); library(MASS); library(nnet); library(e1071); library(survival)})
 folder <- commandArgs(TRUE)[1]
 fixest::setFixest_notes(FALSE)
 fixest::setFixest_nthreads(1)
@@ -39,6 +39,40 @@ exact_deviance <- function(fit) {
     cloglog = ifelse(fit$y, log(-expm1(-exp(eta))), -exp(eta)))
   if (fit$family$family == "binomial" && length(logs)) min(-2 * sum(logs), 1e300) else deviance(fit)
 }
+# A logit conditional on the successes in each level of the last column.
+conditional_logit <- function(d, clustered) {
+  d <- d[ave(d$y, d[[ncol(d)]], FUN = function(y) length(unique(y))) > 1, ]
+  level <- factor(d[[ncol(d)]])
+  if (clustered && nlevels(level) < 2) stop("one cluster")
+  x <- model.matrix(y ~ ., d[-ncol(d)])[, -1, drop = FALSE]
+  within <- apply(x, 2, function(v) v - v[match(level, level)])  # exactly zero if constant
+  kept <- with(qr(within), seq_len(ncol(x)) %in% pivot[seq_len(rank)])
+  widen <- function(v) replace(rep(NA, ncol(x)), kept, v)
+  x <- within[, kept, drop = FALSE]
+  fit <- clogit(d$y ~ x + strata(level), method = "exact",
+                control = coxph.control(eps = 1e-12, toler.chol = 1e-14, iter.max = 100))
+  covariance <- vcov(fit)
+  if (clustered) {
+    # survival has no exact scores. These come from the sums over all sets of 0, 1... rows.
+    score <- function(rows) {
+      k <- sum(d$y[rows])
+      eta <- x[rows, , drop = FALSE] %*% ifelse(is.na(coef(fit)), 0, coef(fit))
+      odds <- exp(eta - sort(eta, TRUE)[k])
+      sums <- rbind(c(1, numeric(ncol(x))), matrix(0, k, 1 + ncol(x)))  # then their gradients
+      for (i in seq_along(rows)) {
+        fewer <- head(sums, k)
+        sums[-1, ] <- sums[-1, ] + odds[i] * (fewer + fewer[, 1] %o% c(0, x[rows[i], ]))
+        sums <- sums / max(sums[, 1])
+      }
+      d$y[rows] %*% x[rows, , drop = FALSE] - sums[k + 1, -1] / sums[k + 1, 1]
+    }
+    scores <- do.call(rbind, lapply(split(seq_along(level), level), score))
+    covariance <- nlevels(level) / (nlevels(level) - 1) * crossprod(scores %*% covariance)
+  }
+  # With separation, clogit's sums underflow, and can give a likelihood above one.
+  list(coef = widen(coef(fit)), std_error = widen(sqrt(diag(covariance))), n_obs = nrow(d),
+       deviance = max(-2 * fit$loglik[2], 0), conditional = 1)
+}
 # The first 50 rows' figures stand for all.
 first <- function(x) head(c(x), 50)
 # Figures named careful_ are those before them, worked out again where R loses digits.
@@ -60,7 +94,18 @@ models <- list(
     errors <- withCallingHandlers(
       tryCatch(coef(summary(fit, se = "nid"))[, 2], error = function(e) NA),
       warning = function(w) tied <<- tied || grepl("nonunique", conditionMessage(w)))
+    # The same errors from orthonormal columns, with nothing taken from the gaps between the fits.
+    factors <- qr(x, tol = 0)
+    q <- qr.Q(factors)
+    h <- quantreg::bandwidth.rq(tau, nrow(d))
+    while (h > min(tau, 1 - tau)) h <- h / 2
+    beside <- function(by) quantreg::rq.fit(q, d$y, tau + by)$coefficients
+    gaps <- c(q %*% (beside(h) - beside(-h)))
+    densities <- ifelse(gaps > 1e-9 * sd(d$y), 2 * h / gaps, 0)
+    shifts <- tryCatch(backsolve(qr.R(factors), solve(crossprod(q, densities * q))),
+                       error = function(e) matrix(NA))
     list(coef = columns$widen(coef(fit)), std_error = columns$widen(errors),
+         careful_std_error = columns$widen(sqrt(tau * (1 - tau) * rowSums(shifts^2))),
          pinball = fit$rho / nrow(d), tied = tied + 0)
   },
   logit = function(d) {
@@ -138,6 +183,8 @@ models <- list(
   },
   absorbed = function(d, family, link, effects, clustered) {
     if (is.factor(d$y)) d$y <- as.integer(d$y) - 1
+    if (family == "binomial" && effects == 1 && nrow(d) < 30 * length(unique(d[[ncol(d)]])))
+      return(conditional_logit(d, clustered))
     factors <- tail(names(d), effects)
     slopes <- setdiff(names(d)[-1], factors)
     # A copy, since fixest overlooks other nested factors if the clusters are one by name.
@@ -186,7 +233,20 @@ models <- list(
     columns <- c(colnames(model.matrix(exogenous, d)), "fit_x1")
     if (length(fit$fixef_vars)) columns <- columns[-1]
     covariance <- stats::vcov(fit, vcov = vcov, vcov_fix = FALSE)
-    list(coef = coef(fit)[columns], std_error = sqrt(diag(covariance))[columns], n_obs = nobs(fit))
+    figures <- list(coef = coef(fit)[columns], std_error = sqrt(diag(covariance))[columns],
+                    n_obs = nobs(fit))
+    if (length(fit$fixef_vars)) return(figures)
+    # Both stages by QR, where fixest solves the normal equations.
+    w <- model.matrix(exogenous, d)
+    instruments <- qr(cbind(w, as.matrix(d[c("x2", "x3")])), tol = 1e-10)
+    second <- lm.fit(cbind(w, qr.fitted(instruments, d$x1)), d$y, tol = 1e-10)
+    kept <- !is.na(coef(second))
+    residuals <- c(d$y - cbind(w, d$x1)[, kept] %*% coef(second)[kept])
+    squares <- if (vcov == "iid") mean(residuals^2) else residuals^2
+    shifts <- backsolve(qr.R(second$qr), t(qr.Q(second$qr)), second$rank)
+    variances <- colSums(t(shifts^2) * squares) * nrow(d) / second$df.residual
+    c(figures, list(careful_coef = coef(second),
+                    careful_std_error = replace(coef(second), kept, sqrt(variances))))
   },
   means = function(d, family, link, crossed) {
     d <- standardized(d)  # beside a large number, emmeans takes an empty cell for estimable
@@ -195,10 +255,10 @@ models <- list(
       fit <- glm(formula, family, d, epsilon = 1e-10, maxit = 100)
       update(fit, start = ifelse(is.na(coef(fit)), 0, coef(fit)))
     }
-    grid <- emmeans::emmeans(fit, "x1", data = d, type = "response", nesting = NULL, rg.limit = 1e5)
+    grid <- emmeans::emmeans(fit, "x1", data = d, type = "response", rg.limit = 1e5)
     means <- summary(grid)
-    list(means = means[[2]], means_error = means$SE, pairs_p_value = summary(pairs(grid))$p.value,
-         objective = deviance(fit))
+    list(means = means[[attr(means, "estName")]], means_error = means$SE,
+         pairs_p_value = summary(pairs(grid))$p.value, objective = deviance(fit))
   },
   mixed = function(d, formula, family = "gaussian", method = "REML") {
     # R's searches need columns of like size, so they get orthogonal ones, and slopes standardised.
@@ -228,6 +288,9 @@ models <- list(
     } else {
       theirs <- switch(family, negative_binomial = glmmTMB::nbinom2(), gamma = Gamma("log"), family)
       fit <- glmmTMB::glmmTMB(formula, d, theirs)
+      # Near an infinite theta, glmmTMB's likelihood is mostly rounding.
+      if (family == "negative_binomial" && sigma(fit) > 1e6 * mean(d$y))
+        fit <- glmmTMB::glmmTMB(formula, d, poisson)
       coef <- glmmTMB::fixef(fit)$cond
       covariance <- vcov(fit)$cond
       own <- list(criterion = 2 * fit$fit$objective)
@@ -265,6 +328,8 @@ solve_task <- function(task) {
   d <- droplevels(na.omit(read.csv(file.path(folder, paste0(task$key, ".csv")),
                                    stringsAsFactors = TRUE, na.strings = "")))
   if (!nrow(d)) return(list(error = "no rows"))  # on which glmnet crashes
+  sink(nullfile())  # fixest prints the first stage that it refuses
+  on.exit(sink())
   tryCatch({
     figures <- suppressMessages(suppressWarnings(do.call(models[[task$kind]], c(list(d), task$options))))
     lapply(figures, function(x) I(c(unname(x))))
@@ -272,13 +337,14 @@ solve_task <- function(task) {
 }
 # glmnet and fixest can loop without end in compiled code, which only a fork escapes.
 solve_in_time <- function(task) {
-  if (!task$kind %in% c("elastic_net", "absorbed")) return(solve_task(task))
+  seconds <- c(elastic_net = 5, absorbed = 60)[task$kind]  # an exact clogit is slow
+  if (is.na(seconds)) return(solve_task(task))
   job <- parallel::mcparallel(solve_task(task))
-  answer <- parallel::mccollect(job, wait = FALSE, timeout = 5)
+  answer <- parallel::mccollect(job, wait = FALSE, timeout = seconds)
   if (length(answer)) return(answer[[1]])
   tools::pskill(job$pid, tools::SIGKILL)
   suppressWarnings(parallel::mccollect(job))
-  list(error = "no answer in 5 seconds")
+  list(error = sprintf("no answer in %d seconds", seconds))
 }
 answers <- lapply(fromJSON(file.path(folder, "tasks.json"), simplifyVector = FALSE), function(task) {
   file <- file.path(folder, paste0(task$key, ".rds"))

@@ -1,6 +1,7 @@
 """Compare one fit with R's answer, and name the reason for any difference."""
 
 import re
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,12 @@ def objective(task: Task, fit: Any, theirs: Figures) -> float:
     # Rows that absorbed effects leave out have no prediction, and would be fitted exactly.
     if task.has_classes:
         observed = response[:, None] == np.array(fit.classes, object)
-        loss = -2 * np.nansum(np.log(fit.predict_proba(rows, unseen="missing")[observed]))
+        chances = fit.predict_proba(rows, unseen="missing")
+        loss = -2 * np.nansum(np.log(chances[observed]))
+        if "conditional" in theirs:  # divide by the chance of each level's total
+            for own in rows.groupby(rows.columns[-1], observed=True).indices.values():
+                if len(own := own[~np.isnan(chances[own, 1])]):
+                    loss += 2 * np.log(reduce(np.convolve, chances[own])[observed[own, 1].sum()])
     else:
         mean = fit.predict(rows, unseen="missing")
         response, mean = response[~np.isnan(mean)], mean[~np.isnan(mean)]
@@ -172,7 +178,23 @@ def variance_explanation(
     return None
 
 
-def quantile_explanation(fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
+def agrees_with_care(task: Task, fit: Any, theirs: Figures) -> bool:
+    """Say whether the fit matches once R's figures are replaced by its more careful ones."""
+    careful = {key.removeprefix("careful_"): x for key, x in theirs.items() if "careful_" in key}
+    return bool(careful) and not differences(task, fit, theirs | careful)
+
+
+def passes_through_every_row(task: Task, fit: Any) -> bool:
+    """Say whether the predictions are the responses, to ten digits of the largest."""
+    rows = task.frame.dropna()
+    response = rows.iloc[:, 0].to_numpy(float)
+    residuals = response - fit.predict(rows, unseen="missing")
+    return bool(np.nanmax(np.abs(residuals)) <= 1e-10 * np.abs(response).max())
+
+
+def quantile_explanation(
+    task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]
+) -> str | None:
     """Explain a mismatch in a quantile fit whose loss is R's."""
     if not np.isclose(fit.pinball, theirs["pinball"][0], 1e-9, 1e-12):
         return None
@@ -182,24 +204,27 @@ def quantile_explanation(fit: Any, theirs: Figures, gaps: dict[str, float]) -> s
         return "a quantile's rows are too few or too tied for nid"
     if theirs["tied"][0]:
         return "a quantile's errors come from fits that are not unique"
-    return "R takes 1.5e-8 from each gap between quantiles" if gaps["std_error"] < 1e-3 else None
+    if agrees_with_care(task, fit, theirs):
+        return "R's nid loses digits, or takes 1.5e-8 from each gap, and agrees without that"
+    return None
 
 
 def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -> str | None:
     """Name the deliberate difference, listed in docs/coming-from.md, that explains a mismatch."""
     if "criterion" in theirs:
         return variance_explanation(task, fit, theirs, gaps)
-    if "pinball" in theirs:
-        return quantile_explanation(fit, theirs, gaps)
     notes = " ".join(fit.notes)
-    if "is exact" in notes or "rows are fitted exactly" in notes:
+    if "rows are fitted exactly" in notes or (
+        "is exact" in notes and passes_through_every_row(task, fit)
+    ):
         return "exact fit: errors are rounding"
+    if "pinball" in theirs:
+        return quantile_explanation(task, fit, theirs, gaps)
     if "clustered error is only rounding" in notes and set(gaps) <= {"coef", "std_error"}:
         ours, given = np.r_[fit.coef, fit.std_error], np.r_[theirs["coef"], theirs["std_error"]]
         if np.allclose(np.nan_to_num(ours), np.nan_to_num(given), TOLERANCE, 1e-9):
             return "clustered errors that are rounding: NaN"
-    careful = {key.removeprefix("careful_"): x for key, x in theirs.items() if "careful_" in key}
-    if careful and not differences(task, fit, theirs | careful):
+    if agrees_with_care(task, fit, theirs):
         return "R loses digits, and agrees when worked out with care"
     if set(gaps) == {"std_error"}:
         given = np.isfinite(fit.std_error + theirs["std_error"])
@@ -255,17 +280,26 @@ def explanation(task: Task, fit: Any, theirs: Figures, gaps: dict[str, float]) -
     return None
 
 
+def groups_of(task: Task) -> list[str]:
+    return [name for name in task.frame if re.search(rf"[|/] ?`{re.escape(name)}`", task.formula)]
+
+
+def spans(x: pd.DataFrame, y: np.ndarray) -> bool:
+    """Say whether an intercept and the columns, with labels as indicators, leave nothing of y."""
+    x = pd.get_dummies(x, dtype=float).to_numpy(float)
+    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    x /= np.maximum(np.abs(x).max(axis=0), 1e-300)
+    return bool(np.linalg.norm(y - x @ np.linalg.lstsq(x, y)[0]) <= 1e-6 * np.linalg.norm(y))
+
+
 def is_fitted_exactly(task: Task) -> bool:
     """Say whether the predictors, with any groups taken as factors, leave no residual."""
     rows = task.frame.dropna()
-    groups = [name for name in rows if re.search(rf"[|/] ?`{re.escape(name)}`", task.formula)]
-    x = pd.get_dummies(rows.iloc[:, 1:].astype(dict.fromkeys(groups, str)), dtype=float)
     y = rows.iloc[:, 0]
     y = (y == y.iloc[0] if task.has_classes else y).to_numpy(float)
     if task.options.get("family") == "gamma":
         y = np.log(y)
-    x, y = (x - x.mean()).to_numpy(), y - y.mean()
-    return bool(np.linalg.norm(y - x @ np.linalg.lstsq(x, y)[0]) <= 1e-6 * np.linalg.norm(y))
+    return spans(rows.iloc[:, 1:].astype(dict.fromkeys(groups_of(task), str)), y)
 
 
 def refusal_verdict(task: Task, answer: dict[str, Any], message: str) -> str:
@@ -276,6 +310,15 @@ def refusal_verdict(task: Task, answer: dict[str, Any], message: str) -> str:
             return "refused: an exact fit has no variances"
         if "Separation" in message and not np.nanmax(errors, initial=0) < 100:
             return "refused: separated, where R's errors are huge"
+    rows = task.frame.dropna()
+    if "fixed effects bias" in message and "conditional" not in answer:
+        most_levels = rows.iloc[:, -task.options["effects"] :].nunique().max()
+        if len(rows) < 10 * most_levels:
+            return "refused: a binomial fit with under ten rows a level"
+    if found := re.search("already give each level of '(.+?)' its own", message):
+        fixed = rows.iloc[:, 1:].drop(columns=groups_of(task))
+        if found[1] in rows and spans(fixed, pd.get_dummies(rows[found[1]]).to_numpy(float)):
+            return "refused: the fixed terms span a random factor"
     return next((name for words, name in REFUSALS.items() if words in message), "DISAGREE")
 
 
