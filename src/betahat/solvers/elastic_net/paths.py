@@ -233,7 +233,8 @@ class WarmStartPath(_NewtonPath):
         place, every = np.log(penalty), np.arange(len(self._coef))
         nearest = sorted(self._solved, key=lambda own: abs(own - place))[:4]
         weights = lagrange_weights(np.array(nearest), np.array([place]))[0]
-        guess = sum(x * self._solved[own] for x, own in zip(weights, nearest, strict=True))
+        guess = np.tensordot(weights, [self._solved[own] for own in nearest], 1)
+        assert self._points is not None
         curved = np.array([not hessian.is_direct for hessian in self._solver.hessians])
         loss, gradient, hessians = self._data.evaluate(every, guess, curved)
         charge = self._factors.at(every, penalty).at

@@ -70,7 +70,8 @@ class Ties:
         used = np.flatnonzero(products.diagonal() > 0)
         apart, rest = used[self._disjoint[used]], used[~self._disjoint[used]]
         side = products[:, rest].toarray()
-        return len(used) - _null_space(products.diagonal()[apart], side[apart], side[rest]).shape[1]
+        moves = _null_space(products.diagonal()[apart], side[apart], side[rest])
+        return len(used) - len(moves.T)
 
     def _moves(self, training: int, movable: Bools) -> Floats:
         """Return, as columns, the moves of some coefficients that change no row's fit."""
