@@ -1,9 +1,11 @@
 """Fit random terms and smooths under any family, by Laplace's approximation to the likelihood."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from betahat.base import tolerances
 from betahat.base.arrays import Floats
@@ -123,18 +125,37 @@ def _best_search(
         other[parameters.penalties] += tolerances.LOG_PENALTY_STEP
         other[: parameters.size] = np.minimum(other[: parameters.size], parameters.upper)
         return _search(criterion, other, rows)
-    if not parameters.roots:
-        return best
-    # The first penalties were chosen before the weights and the dispersion were known.
+    restarts = (
+        partial(_search, replace(ended), own, rows) for own in _other_starts(ended, optimum, rows)
+    )
+    return best_of(best, restarts, lambda own: own[1].evaluation.value, tolerances.REML_STALL)
+
+
+def _other_starts(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Iterator[Floats]:
+    """Yield the points from which a search may reach a lower minimum."""
     point, (near, _) = optimum.point, optimum.evaluation.state
-    dispersion, n = ended.dispersion_at(point), parameters.size
-    variances = working_variances(ended.problem, near, dispersion, restarts=is_small(rows))
-    other = np.append(variances, point[n:])
-    here, there = (near.criterion(parameters, dispersion, own[:n]).value for own in (point, other))
-    if not there < here - tolerances.OTHER_MINIMUM:
-        return best
-    restart = partial(_search, replace(ended), other, rows)
-    return best_of(best, [restart], lambda own: own[1].evaluation.value, tolerances.REML_STALL)
+    parameters = criterion.problem.parameters
+    dispersion, n = criterion.dispersion_at(point), parameters.size
+    if parameters.roots:  # which were first chosen before the weights and dispersion were known
+        other = working_variances(criterion.problem, near, dispersion, restarts=is_small(rows))
+        here, there = (
+            near.criterion(parameters, dispersion, own).value for own in (point[:n], other)
+        )
+        if there < here - tolerances.OTHER_MINIMUM:
+            yield np.append(other, point[n:])
+    if not (parameters.terms or is_small(rows)):
+        return
+    # Where a slope differs within and between levels, one minimum has small variances and another
+    # large ones. Hausman's statistic shows that with no pass; few rows are searched regardless.
+    other = np.append(parameters.loose_start, point[n:])
+    loose, tight = (System.of(near.products, parameters, own) for own in (other, point))
+    fixed = near.solved(loose).fixed
+    gap = fixed - near.solved(tight).fixed
+    hausman = gap @ loose.information @ gap / dispersion
+    if is_small(rows) or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE):
+        if not criterion.restricted:
+            other[criterion.fixed_coordinates] = np.linalg.solve(criterion.axes, fixed)
+        yield other
 
 
 def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion, search.Optimum]:
