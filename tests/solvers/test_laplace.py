@@ -188,3 +188,17 @@ def test_a_mode_on_the_boundary_names_the_link():
     data = table().assign(count=lambda d: d["count"] * (d.z < 0.6))
     with pytest.raises(ConvergenceError, match=r"identity link .* Use the log link"):
         bh.gam("count ~ s(z)", data, "poisson", link="identity")
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_slope_that_differs_between_levels_reaches_the_lower_minimum(is_small, monkeypatch):
+    monkeypatch.setattr(tolerances, "SMALL_DATA_VALUES", 100_000 * is_small)
+    rng, g = np.random.default_rng(0), np.arange(400) // 3
+    within = rng.uniform(0, 2, 400)
+    x, y = (
+        rng.normal(0, 1.5, 400)[g] + within,
+        rng.negative_binomial(20, 20 / (20 + np.exp(3 + within))),
+    )
+    fit = bh.mixed("y ~ x + (1 | g)", {"g": g, "x": x, "y": y}, family="negative_binomial")
+    # glmmTMB's answer. Another minimum, with a slope of 0.16, is 54 higher.
+    assert_allclose([-2 * fit.log_likelihood, fit.coef[1]], [3894.3094, 0.841605], rtol=1e-5)

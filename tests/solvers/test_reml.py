@@ -129,6 +129,27 @@ def test_few_uneven_groups_reach_the_lower_of_two_minima_at_any_size(monkeypatch
     assert_allclose(fitted("y ~ 1 + (1 | g)", data).criterion, small.criterion, atol=1e-8)
 
 
+def test_a_minimum_at_a_correlation_of_one_is_found():
+    rng = np.random.default_rng(492)
+    g, x = rng.integers(6, size=60), rng.lognormal(size=60)
+    data = {"g": g, "x": x, "y": rng.standard_t(4, 60) + 0.5 * rng.normal(size=6)[g]}
+    found = fitted("y ~ x + (x | g)", data)
+    _, objective, point, *_ = found.surface
+    starts = (np.append(rng.normal(0, 0.3, 3), point[-1]) for _ in range(12))
+    ends = [minimize(lambda at: objective(at)[:2], own, jac=True).fun for own in starts]
+    assert max(ends) > min(ends) + 0.01  # so there are two minima
+    assert found.criterion <= min(ends) + 1e-8
+
+
+def test_smooths_reach_the_lower_of_two_minima_at_any_size(monkeypatch):
+    rng = np.random.default_rng(2)
+    data = {name: rng.random(300) for name in "abc"}
+    data["y"] = 0.25 * np.sin(20 * data["a"]) + rng.normal(size=300)
+    small = fitted("y ~ s(a) + s(b) + s(c)", data)
+    monkeypatch.setattr(tolerances, "SMALL_DATA_VALUES", 0)
+    assert_allclose(fitted("y ~ s(a) + s(b) + s(c)", data).criterion, small.criterion, atol=1e-6)
+
+
 def test_a_variance_of_zero_is_exactly_zero():
     data = study().with_columns(pl.col("y") - pl.col("y").mean().over("a"))
     (own,) = fitted("y ~ 1 + (1 | a)", data).random

@@ -150,7 +150,7 @@ class _Problem:
         self, objective: search.Objective, best: Optimum, tolerance: float | None
     ) -> tuple[Optimum, bool]:
         """Do as `search.lowest`, where there are few rows or levels."""
-        if self.is_small or 0 < self.products.structure.size <= limits.RESTARTED_EFFECTS:
+        if self.is_small or self.products.structure.size <= limits.RESTARTED_EFFECTS:
             return search.lowest(objective, self.parameters, best, tolerance)
         return best, True
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from betahat.base import tolerances
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError
 from betahat.design import Rows
@@ -137,7 +137,8 @@ def _other_starts(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> 
     parameters = criterion.problem.parameters
     dispersion, n = criterion.dispersion_at(point), parameters.size
     if parameters.roots:  # which were first chosen before the weights and dispersion were known
-        other = working_variances(criterion.problem, near, dispersion, restarts=is_small(rows))
+        restarts = is_small(rows) or criterion.problem.structure.size <= limits.RESTARTED_EFFECTS
+        other = working_variances(criterion.problem, near, dispersion, restarts=restarts)
         here, there = (
             near.criterion(parameters, dispersion, own).value for own in (point[:n], other)
         )
