@@ -167,3 +167,9 @@ def test_a_random_formula_is_refused_or_gives_a_sound_fit(tmp_path):
             error.add_note(f"{formula} {options}")
             raise
     assert n_fitted > n_tried / 3
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_curves_of_one_row_each_start_from_finite_penalties():
+    with pytest.raises(bh.BetahatError, match="Separation"):
+        bh.gam("cbind(k, 3 - k) ~ s(z, k=5, by=C(gappy))", ROWS, "binomial")

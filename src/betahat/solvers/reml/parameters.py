@@ -62,14 +62,14 @@ class Parameters:
     def balanced(self) -> Floats:
         """The log penalties that weigh as much as the data in each smooth's sharpest bends."""
         sizes = [np.square(root).sum(axis=0) for root in self.roots]
-        return np.log([(self.gram.diagonal() @ own / (own @ own)) or 1.0 for own in sizes])
+        return _log_weights([self.gram.diagonal() @ own / (own @ own) for own in sizes])
 
     @cached_property
     def stiff(self) -> Floats:
         """The same for its gentlest bend, which is far more where the knots are uneven."""
         columns = (self.rotation[:, place] for place in self.penalized)
-        sizes = [np.sum(self.gram @ own * own) or 1.0 for own in columns]
-        return np.maximum(np.log(sizes), self.balanced)
+        sizes = [np.sum(self.gram @ own * own) for own in columns]
+        return np.maximum(_log_weights(sizes), self.balanced)
 
     @cached_property
     def places(self) -> tuple[slice, ...]:
@@ -263,3 +263,8 @@ def consecutive(sizes: Sequence[int]) -> tuple[slice, ...]:
     """Return slices of these sizes, each starting where the last one stops."""
     stops = np.cumsum(sizes, dtype=int).tolist()
     return tuple(slice(stop - size, stop) for stop, size in zip(stops, sizes, strict=True))
+
+
+def _log_weights(weights: Sequence[float]) -> Floats:
+    """Take logs, with 0 where the data says nothing of a bend and rounding may leave less."""
+    return np.log([weight if weight > 0 else 1.0 for weight in weights])
