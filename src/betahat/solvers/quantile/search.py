@@ -5,7 +5,7 @@ the others that thins with distance. The simplex method then minimises the loss 
 gradient and these rows' kinks. Once a step passes no row that was left out, it is the solution.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from betahat.base.errors import ConvergenceError
 from betahat.design import Block
 from betahat.design.rows import Reduce
 from betahat.solvers.quantile.problem import Held, Plane, Problem
-from betahat.solvers.quantile.simplex import Vertex, best_vertex
+from betahat.solvers.quantile.simplex import UnitRows, Vertex, best_vertex
 
 _THINNING = 4.0  # each band holds this many times the rows of the last, at a rate as much lower
 _BANDS = 18
@@ -71,10 +71,11 @@ def optima(
     rate = 1.0 if rate > 0.5 else rate
     problem, held = problem.scaled_to(Held.joined(reduce(partial(_sample, problem, rate))))
     plane, searches = Plane(*np.zeros((2, problem.width))), []
+    rows, vertex = _simplex_rows(problem, held), None
     for tau in taus:
         for _ in range(1 + (rate == 1)):  # a second run sheds the rounding of a distant start
-            residuals = plane.residuals(held, held.x.dot)
-            if vertex := _solve(problem, held, residuals, tau):
+            residuals = plane.residuals(held, held.x.dot) / held.lengths
+            if vertex := best_vertex(rows, residuals, tau, start=vertex):
                 plane = problem.moved(plane, vertex.step)
         optimum = Optimum(held, vertex, plane, True) if vertex and rate == 1 else None
         searches.append(_Search(tau, plane, held, near, optimum=optimum))
@@ -91,31 +92,26 @@ def optima(
     )
 
 
-def _solve(
-    problem: Problem, held: Held, residuals: Floats, tau: float, pull: Floats | None = None
-) -> Vertex | None:
-    x = problem.whiten.T @ held.x.T / held.lengths
-    weights = held.weights * held.stands_for * held.lengths
-    whitened = None if pull is None else pull @ problem.whiten
-    along = _product(problem, held, x)
-    return best_vertex(x, residuals / held.lengths, weights, tau, whitened, along)
-
-
-def _product(problem: Problem, held: Held, x: Floats) -> Callable[[Floats], Floats]:
-    """Return what multiplies a direction by the whitened rows `x`, using any zeros of factors."""
+def _simplex_rows(problem: Problem, held: Held) -> UnitRows:
+    """Whiten some rows and scale them to unit length, using any zeros of factors."""
+    whiten, weights = problem.whiten, held.weights * held.stands_for * held.lengths
     is_wide = problem.width >= tuning.QUANTILE_SPARSE_COLUMNS
-    if not is_wide or 8 * np.count_nonzero(held.x) > x.size:  # a sparse value costs about eight
-        return x.T.dot
+    # A sparse value costs about eight.
+    if not is_wide or 8 * np.count_nonzero(held.x) > held.x.size:
+        x = whiten.T @ held.x.T / held.lengths
+        return UnitRows(x, weights, x.T.dot)
     from scipy.sparse import csr_array
 
     rows = csr_array(held.x)
-    return lambda direction: rows @ (problem.whiten @ direction) / held.lengths
+    rows.data /= held.lengths.repeat(np.diff(rows.indptr))
+    return UnitRows((rows @ whiten).T, weights, lambda direction: rows @ (whiten @ direction))
 
 
 def _advance(problem: Problem, search: _Search, probe: _Probe, look: _Look) -> None:
     """Step to the minimum that a pass suggests. If steps do not shrink, hold more rows."""
     search.held = held = Held.joined(look.held)
-    vertex = _solve(problem, held, np.concatenate(look.residuals), search.tau, look.pull)
+    rows, residuals = _simplex_rows(problem, held), np.concatenate(look.residuals) / held.lengths
+    vertex = best_vertex(rows, residuals, search.tau, pull=look.pull @ problem.whiten)
     before, search.stride = search.stride, float(np.linalg.norm(vertex.step)) if vertex else np.inf
     if search.stride >= before / 2:
         search.near *= 2

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dger
 
 from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
@@ -22,27 +23,43 @@ class Vertex(NamedTuple):
     sides: Floats  # 1 for each row that counts as above it, and -1 below
 
 
+class UnitRows(NamedTuple):
+    """Rows of unit length, whose columns are uncorrelated."""
+
+    x: Floats  # (columns, rows)
+    weights: Floats
+    along: Callable[[Floats], Floats]  # gives `v @ x`
+
+
 def best_vertex(
-    x: Floats,
+    rows: UnitRows,
     residuals: Floats,
-    weights: Floats,
     tau: float,
-    pull: Floats | None,
-    along: Callable[[Floats], Floats],
+    *,
+    pull: Floats | None = None,
+    start: Vertex | None = None,
 ) -> Vertex | None:
     """Minimise the loss; None if it has no minimum, as may happen to a sample with a `pull`.
 
-    `x` is (columns, rows), with uncorrelated columns and rows of unit length. `pull` is minus the
-    gradient at the start, if it is that of more rows than these. `along(v)` is `v @ x`.
+    `pull` is minus the gradient at these residuals, if it is that of more rows than these.
+    Otherwise `start` may be a vertex of the same rows, which saves a pivot for each column.
     """
-    width = len(x)
-    residuals, sides = residuals.copy(), np.where(residuals < 0, -1.0, 1.0)
-    pull = x @ (weights * (tau - (sides < 0))) if pull is None else pull.copy()
+    (x, weights, along), width = rows, len(rows.x)
     # The axes stand in for rows, as -1, until each is released.
     through, corner, edges = np.full(width, -1), np.eye(width), np.eye(width)
-    step, rounding = np.zeros(width), tolerances.QUANTILE_SUM_ROUNDING * weights.sum()
+    step, residuals = np.zeros(width), residuals.copy()
+    if start:
+        through, corner = start.through.copy(), x.T[start.through]
+        edges[:] = np.linalg.inv(corner)
+        step = edges @ residuals[through]
+        residuals -= along(step)
+    sides, on_plane = np.where(residuals < 0, -1.0, 1.0), through[through >= 0]
+    sides[on_plane] = residuals[on_plane] = 0.0
+    pull = x @ (weights * np.abs(sides) * (tau - (sides < 0))) if pull is None else pull.copy()
+    rounding = tolerances.QUANTILE_SUM_ROUNDING * weights.sum()
     for count in range(1, limits.QUANTILE_PIVOTS_A_COLUMN * (width + 1)):
-        own, lengths = np.where(through < 0, 0.0, weights[through]), np.linalg.norm(edges, axis=0)
+        own = np.where(through < 0, 0.0, weights[through])
+        lengths = np.sqrt(np.einsum("ij,ij->j", edges, edges))
         duals = -pull @ edges
         rising, falling = own * tau - duals, duals - own * (tau - 1)
         slopes = np.minimum(rising, falling) / lengths
@@ -71,7 +88,7 @@ def best_vertex(
         through[j], corner[j], sides[row], residuals[row] = row, x[:, row], 0.0, 0.0
         shares = corner[j] @ edges
         edge = edges[:, j] / shares[j]
-        edges -= np.outer(edge, shares)
+        dger(-1.0, shares, edge, a=edges.T, overwrite_a=True)  # edges -= outer(edge, shares)
         edges[:, j] = edge
         if count % (width + 1) == 0 or abs(shares[j]) < 1e-3 * lengths[j]:  # rounding builds up
             edges[:] = np.linalg.inv(corner)
