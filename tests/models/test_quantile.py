@@ -111,7 +111,9 @@ def test_few_rows_are_held_however_many_are_tied(discrete, tau, monkeypatch):
     y = rng.poisson(2, n) * 1.0 if discrete else rng.standard_cauchy(n)
     group = np.where(np.arange(n) < 3, "rare", np.resize(["a", "b"], n))
     solve = search.best_vertex
-    monkeypatch.setattr(search, "best_vertex", lambda *x: held.append(len(x[1])) or solve(*x))
+    monkeypatch.setattr(
+        search, "best_vertex", lambda *x, **named: held.append(len(x[1])) or solve(*x, **named)
+    )
     hold_few_rows(monkeypatch, 200)
     with quietly():
         fit = bh.quantile("y ~ 0 + g", {"y": y, "g": group}, tau=tau)

@@ -12,6 +12,7 @@ from scipy.linalg.blas import dger
 
 from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
+from betahat.engine.threads import single_threaded_blas
 
 
 class Vertex(NamedTuple):
@@ -31,6 +32,7 @@ class UnitRows(NamedTuple):
     along: Callable[[Floats], Floats]  # gives `v @ x`
 
 
+@single_threaded_blas()  # or NumPy's threads and SciPy's would fight at every pivot
 def best_vertex(
     rows: UnitRows,
     residuals: Floats,
