@@ -291,7 +291,7 @@ COVARIANCE_SLICE_ROWS = 64
 # Rows' partial leverages are found this many values at a time, which stay in cache.
 LEVERAGE_RUN_VALUES = 100_000
 WILD_DRAW_VALUES = 200_000  # bootstrap draws times clusters, at a time
-CONTRASTS_JUDGED = 2_048  # at a time, for too few clusters
+CONTRASTS_JUDGED = 2_048  # at a time, for their variances or for too few clusters
 
 # --- Frames ---------------------------------------------------------------------------------------
 

@@ -242,9 +242,7 @@ class Block:
             return self.tdot(weights)
         result = np.zeros((n_runs, self.width + 1))
         result[:, self.places] = np.vecdot(self.dense.reshape(-1, n_runs, n_rows), weights).T
-        for part, run in product(self.coded, range(n_runs)):
-            rows = part.take(np.arange(run * n_rows, (run + 1) * n_rows))
-            result[run, part.places] = rows.sums(weights[run, None])[:, 0]
+        self._add_coded(result, np.arange(n_runs).repeat(n_rows), weights.ravel())
         return result[:, :-1]
 
     def group_sums(self, groups: Ints, n_groups: int, weights: Floats | None) -> Floats:
@@ -253,16 +251,20 @@ class Block:
             return level_sums(groups, n_groups, weights, self.dense[stored])
         result = np.zeros((n_groups, self.width + 1))
         result[:, self.places] = level_sums(groups, n_groups, weights, self.dense)
+        self._add_coded(result, groups, weights)
+        return result[:, :-1]
+
+    def _add_coded(self, result: Floats, groups: Ints, weights: Floats | None) -> None:
+        """Fill in the coded columns of sums within groups, given as (groups, width + 1)."""
         for part in self.coded:
             if isinstance(part, SparseColumns):
-                members = indicator_matrix(groups, n_groups, weights)
+                members = indicator_matrix(groups, len(result), weights)
                 result[:, part.places] = (members.T @ part.matrix).toarray()
                 continue
             values = times(weights, part.values)
             # With one index and values of its own type, NumPy takes a far quicker loop.
             cells = groups * np.intp(self.width + 1) + part.places.take(part.codes)
             np.add.at(result.ravel(), cells, 1.0 if values is None else values)
-        return result[:, :-1]
 
     def gram(self, weights: Floats | None = None) -> "Gram":
         """Summarise X.T @ diag(weights) @ X."""

@@ -62,8 +62,11 @@ class Covariance:
 
     def variances(self, contrasts: Floats) -> Floats:
         """Return the variance of each contrast; NaN where there is no test."""
-        variances = np.abs(np.einsum("ji,ij->i", self.wald.compact @ contrasts.T, contrasts))
-        return np.where(self.is_untestable(contrasts), np.nan, variances)
+        compact, variances = self.wald.compact, np.empty(len(contrasts))
+        for start in range(0, len(contrasts), tuning.CONTRASTS_JUDGED):  # which stay in cache
+            some = slice(start, start + tuning.CONTRASTS_JUDGED)
+            variances[some] = np.einsum("ji,ij->i", compact @ contrasts[some].T, contrasts[some])
+        return np.where(self.is_untestable(contrasts), np.nan, np.abs(variances))
 
     def row_variances(self, block: Block) -> Floats:
         """Return the variance of one equation's linear predictor in each row."""

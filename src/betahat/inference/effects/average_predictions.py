@@ -417,7 +417,10 @@ def average_by(
     keys = sorted(groups, key=lambda key: key[::-1])
     levels = [factor.levels or () for factor in factors]
     labels = [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys]
-    return labels, np.array([groups[key][0] / groups[key][1] for key in keys])
+    averages = np.empty((len(keys), *groups[keys[0]][0].shape))
+    for key, own in zip(keys, averages, strict=True):  # in place, as they may fill much of memory
+        np.divide(*groups[key], out=own)
+    return labels, averages
 
 
 def averaging_facts(model: LinearModel) -> list[tuple[str, str]]:

@@ -154,7 +154,10 @@ def change_sums(
     batch: Batch,
     weights: Floats,
 ) -> Floats:
-    """Sum predictions after and before each change, as (effects, 2, means, 1 + parameters)."""
+    """Sum predictions under each change, as (effects, sides, means, 1 + parameters).
+
+    A ratio has two sides, after and before. A difference has one, which is after less before.
+    """
     batch, is_ratio = with_held(batch, held, design.state), scale == "ratio"
     columns, unchanged = batch.columns, _Scenario(design, {}, weights)
     steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
@@ -164,8 +167,7 @@ def change_sums(
         return design if change.column in held else model.design
 
     def at_levels(change: Change, rows: Batch, own_weights: Floats) -> Iterator[_Scenario]:
-        for level in change.levels:
-            column = _filled(rows.columns[change.column], change.place, level)
+        for column in _filled(rows.columns[change.column], change.place, change.levels):
             yield _Scenario(through(change), {change.column: column}, own_weights)
 
     def moves_rows_alike(change: Change) -> bool:
@@ -209,7 +211,8 @@ def change_sums(
             sums += map(by_one_row, some)
         else:
             sums.append(_sums(model, batch, unchanged, chain.from_iterable(map(scenarios, some))))
-    return np.concatenate(sums).take(pairs, axis=0)
+    sides = np.concatenate(sums).take(pairs, axis=0)
+    return sides if is_ratio else sides[:, :1] - sides[:, 1:]
 
 
 def _is_additive(design: Encoding, name: str) -> bool:
@@ -264,16 +267,18 @@ def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:
         name: join_columns([own.changed.get(name, column) for own in scenarios])
         for name, column in batch.columns.items()
     }
-    return Batch(columns, np.concatenate([batch.row_numbers()] * len(scenarios)))
+    return Batch(columns, np.tile(batch.row_numbers(), len(scenarios)))
 
 
-def _filled(column: Column, place: int | None, level: Label) -> Column:
-    """Return a column, or one place of a 2-D array, with the same value in every row."""
-    if isinstance(column, Labels):
-        return Labels(np.zeros(len(column), np.intp), [level])
-    filled = np.array(column)  # a sparse matrix is written out
-    filled[np.s_[:] if place is None else np.s_[:, place]] = level
-    return filled
+def _filled(column: Column, place: int | None, levels: Sequence[Label]) -> Iterator[Column]:
+    """Yield a column, or one place of a 2-D array, with each level in every row."""
+    for code, level in enumerate(levels):
+        if isinstance(column, Labels):  # those that share their labels are quick to join
+            yield Labels(np.full(len(column), code), levels)
+        else:
+            filled = np.array(column)  # a sparse matrix is written out
+            filled[np.s_[:] if place is None else np.s_[:, place]] = level
+            yield filled
 
 
 def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:

@@ -194,8 +194,8 @@ def marginal_effects(
             raise BetahatError("The model has no variables, so no effects. Add a term.")
         total = partial(change_sums, model, design, held, changes, scale)
         groups, averages = average_by(model, rows, within, total)
-    # From (groups, effects, after and before, classes, ...) to entries in order of class.
-    sides = averages.transpose(2, 3, 0, 1, 4).reshape(2, -1, averages.shape[-1])
+    # From (groups, effects, sides, classes, ...) to entries in order of class.
+    sides = averages.transpose(2, 3, 0, 1, 4).reshape(averages.shape[2], -1, averages.shape[-1])
     estimate, gradients = _compared(model, sides, scale)
     n_families = len(groups) * (len(model.mean_labels) or 1)
     contrasts = [text for change in changes for text in change.contrasts(scale)]
@@ -251,7 +251,7 @@ def marginal_effects(
 def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Floats]:
     """Return the difference or ratio of averages after and before a change, and its gradient."""
     if scale == "difference":
-        return estimates_and_gradients(model, sides[0] - sides[1])
+        return estimates_and_gradients(model, sides[0])
     means, gradients = estimates_and_gradients(model, sides)
     after, before = np.where(means < 0, np.nan, means)[..., None]
     ratios = after / before
