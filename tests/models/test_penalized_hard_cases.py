@@ -79,6 +79,33 @@ def test_rare_columns_of_a_sparse_matrix_are_shrunk_more_however_it_is_stored(st
         assert_allclose(fit.coef[1:], expected, rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", [bh.ridge, bh.lasso])
+def test_each_fold_learns_how_rare_a_column_is_from_its_own_rows(model, stored):
+    rng = np.random.default_rng(0)
+    x = rng.exponential(size=(300, 80)) * (rng.random((300, 80)) < 1 / np.arange(2, 82))
+    y, fold = x[:, :40].sum(axis=1) + rng.normal(size=300), np.arange(300) % 3
+    fit = model("y ~ x", {"x": stored(x), "y": y, "fold": fold}, folds="fold", penalty=[0.1, 0.01])
+    errors = [
+        model("y ~ x", {"x": x[~held], "y": y[~held]}, penalty=0.1).predict({"x": x[held]})
+        - y[held]
+        for held in fold == np.arange(3)[:, None]
+    ]
+    assert fit.tuning()["estimate"][0] == pytest.approx(np.mean(np.square(errors)), rel=1e-6)
+
+
+@pytest.mark.parametrize("role", ["counts", "weights"])
+def test_a_matrix_that_is_sparse_only_once_weighted_is_so_however_it_is_stored(role):
+    rng, is_full = np.random.default_rng(0), np.arange(300) < 250
+    x = rng.exponential(size=(300, 30)) * (rng.random((30, 300)) < np.where(is_full, 0.9, 0.02)).T
+    rows = {"y": x.sum(axis=1) + rng.normal(size=300), "k": np.where(is_full, 1, 200)}
+    dense, scattered = (
+        bh.ridge("y ~ x", rows | {"x": own}, penalty=0.5, **{role: "k"})
+        for own in (x, sparse.csr_array(x))
+    )
+    assert_allclose(dense.coef, scattered.coef, rtol=1e-6)
+
+
 @pytest.mark.parametrize("model", [bh.ridge, bh.lasso])
 def test_the_path_reaches_small_columns_beside_a_huge_one(model):
     x, y = beside("huge", 2_000, 5)

@@ -104,7 +104,7 @@ def _fit_family(rows: Rows, plan: Plan, family: Family) -> PenalizedModel:
 
 def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) -> PenalizedModel:
     design = rows.design
-    scales = penalty_factors.scales_of(rows, plan.unpenalized or (), plan.standardize)
+    scales = penalty_factors.scales_of(design, plan.unpenalized or (), plan.standardize)
     start = np.zeros((likelihood.shape[0], design.width))
     if isinstance(likelihood, FamilyLikelihood) and not likelihood.is_quadratic:
         likelihood, start[:, design.layout.constant] = _with_null_model(rows, likelihood)
@@ -120,7 +120,9 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     moments, places = data.moments, data.places
     if family is None:
         start[:, : design.intercept] = np.log(moments.responses[0])[:, None]
-    own_scales = penalty_factors.Scales(scales.sizes[places], scales.in_spreads[places])
+    in_folds = replace(rows, table=centred_rows.table)
+    sizes = scales.sizes * penalty_factors.rarity_factors(in_folds, plan.standardize, trainings)
+    own_scales = penalty_factors.Scales(sizes[:, places], scales.in_spreads[places])
     factors = penalty_factors.by_training_set(
         moments, own_scales, plan.mix, design.intercept, likelihood.is_quadratic
     )

@@ -14,10 +14,11 @@ from betahat.design.block import Gram, times, total
 from betahat.families.links import IDENTITY
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
-from betahat.models.penalized.penalty_factors import scales_of, spreads
+from betahat.models.penalized.penalty_factors import rarity_factors, scales_of, spreads
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Deviance, MaximumLikelihood
+from betahat.solvers.elastic_net.data import TrainingSets
 from betahat.solvers.basis import Basis
 from betahat.vcov.wald import Wald
 
@@ -29,9 +30,9 @@ def with_penalized_leverages(
 ) -> LinearModel:
     """Give leverages to a fit of one equation, where `ridge` is the ridge part of its penalty."""
     design, family, options = model.design, model.family, model.options
-    scales = scales_of(rows, options["unpenalized"] or (), options["standardize"]).at(
-        column_spreads
-    )
+    standardize = options["standardize"]
+    scales = scales_of(design, options["unpenalized"] or (), standardize).at(column_spreads)
+    scales *= rarity_factors(rows, standardize, TrainingSets())[0]
     active, notes = np.flatnonzero((model.centred[0] != 0) | (scales == 0)), []
     if len(active) > MOST_ACTIVE:
         active = active[:0]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
@@ -16,7 +17,7 @@ from betahat.design.layout import Placed, Term
 from betahat.design.learn.centres import Centres, SpreadSample
 from betahat.design.subsets import with_terms
 from betahat.formula import Name, unwrapped
-from betahat.solvers.elastic_net.data import Moments, PenaltyFactors
+from betahat.solvers.elastic_net.data import Moments, PenaltyFactors, TrainingSets
 from betahat.solvers.elastic_net.in_memory import InMemory
 from betahat.solvers.elastic_net.streamed import Streamed
 from betahat.solvers.elastic_net.ties import Ties
@@ -78,10 +79,9 @@ def named_terms(design: Encoding, names: Sequence[str]) -> list[Placed]:
     return [known[key(name)] for name in names]
 
 
-def scales_of(rows: Rows, unpenalized: Sequence[str], standardize: bool | None) -> Scales:
-    """Return the scales that the options ask for."""
-    design, in_units = rows.design, standardize is False
-    sizes = _rarities(rows) ** _RARITY_POWER if standardize is None else np.ones(design.width)
+def scales_of(design: Encoding, unpenalized: Sequence[str], standardize: bool | None) -> Scales:
+    """Return the scales that the options ask for, before any `rarity_factors`."""
+    in_units, sizes = standardize is False, np.ones(design.width)
     in_spreads = np.full(design.width, not in_units)
     sizes[: design.intercept] = 0.0
     for item in design.layout.terms:
@@ -94,36 +94,44 @@ def scales_of(rows: Rows, unpenalized: Sequence[str], standardize: bool | None) 
     return Scales(sizes, in_spreads & (sizes > 0))
 
 
-def _rarities(rows: Rows) -> Floats:
-    """For the columns of sparse matrices, return how many times rarer than half the rows they are.
+def rarity_factors(rows: Rows, standardize: bool | None, trainings: TrainingSets) -> Floats:
+    """Return what raises the scales of a sparse matrix's rare columns, as (training sets, width).
 
     It is one for all others. A matrix is sparse by its values, so that storage changes no answer.
+    That is judged on all the rows, since a penalty tuned under one rule would not suit the other.
     """
-    design, rarities = rows.design, np.ones(rows.design.width)
+    design, rarities = rows.design, np.ones((len(trainings.held), rows.design.width))
     matrices = [
         slice(item.columns.start, item.columns.stop)
         for item in design.layout.terms
         if len(item.variables) == 1 and isinstance(unwrapped(item.variables[0].expr), Name)
         if item.variables[0].width is not None
     ]
-    # Columns are centred at medians, so these show without a pass that a matrix is not sparse.
-    matrices = [own for own in matrices if np.mean(design.column_centres[own] != 0) <= 0.5]
-    if matrices:
-        totals = rows.uncentred().reduce(_nonzero_weights)
-        for own in matrices:
-            shares = totals[own] / totals[-1]
-            if shares.mean() <= _SPARSE_SHARE:
-                rarities[own] = np.maximum(0.5 / np.where(shares > 0, shares, 1.0), 1.0)
-    return rarities
+    if not design.roles.weight_columns():
+        # Columns are centred at plain medians, which show without a pass that most are not sparse.
+        matrices = [own for own in matrices if np.mean(design.column_centres[own] != 0) <= 0.5]
+    if standardize is not None or not matrices:
+        return rarities
+    totals = trainings.includes @ rows.uncentred().reduce(partial(_nonzero_weights, trainings))
+    for own in matrices:
+        shares = totals[:, own] / totals[:, -1:]
+        if shares[0].mean() <= _SPARSE_SHARE:
+            rarities[:, own] = np.maximum(0.5 / np.where(shares > 0, shares, 1.0), 1.0)
+    return rarities**_RARITY_POWER
 
 
-def _nonzero_weights(block: Block) -> Floats:
-    """Return the weight of the rows in which each column is not zero, and then that of all."""
-    weights = times(times(block.ones, block.total_weight), block.trials)
-    totals = np.zeros(block.width + 1)
-    totals[block.places] = (block.dense != 0) @ weights
-    totals[:-1] += weights @ (block.sparse_columns() != 0)
-    totals[-1] = np.sum(weights)
+def _nonzero_weights(trainings: TrainingSets, block: Block) -> Floats:
+    """For each fold, return the weight of the rows in which each column is not zero, and of all."""
+    weights, n_folds = (
+        times(block.ones, block.total_weight, block.trials),
+        len(trainings.includes.T),
+    )
+    cells = trainings.folds_of(block), np.arange(len(block))
+    by_fold = csr_array((weights, cells), shape=(n_folds, len(block)))
+    totals = np.zeros((n_folds, block.width + 1))
+    totals[:, block.places] = by_fold @ (block.dense != 0).T
+    totals[:, :-1] += (by_fold @ (block.sparse_columns() != 0)).toarray()
+    totals[:, -1] = by_fold.sum(axis=1)
     return totals
 
 
