@@ -277,6 +277,20 @@ def test_a_ridge_that_skips_penalties_chooses_as_if_it_tried_all(way, rule, monk
     assert_allclose(fit.coef, expected.coef, atol=1e-8)
 
 
+def test_a_ridge_that_skips_penalties_goes_on_to_a_second_dip(monkeypatch):
+    """The error rises as noise is fitted, and falls only once two like columns can differ."""
+    rng = np.random.default_rng(0)
+    x, gap = rng.normal(size=(800, 300)), rng.normal(size=800)
+    x[:, 1] = x[:, 0] + 0.2 * gap
+    rows = {"x": x, "y": gap + 0.3 * rng.normal(size=800)}
+    fit = bh.ridge("y ~ x", rows, folds=5)
+    monkeypatch.setattr(fitting, "ridge_spacing", lambda *_: 1)
+    expected = bh.ridge("y ~ x", rows, folds=5)
+    errors = expected.tuning()["estimate"]
+    assert errors.min() < 0.6 * errors[0]
+    assert fit.tuning()["estimate"].min() == pytest.approx(errors.min(), rel=1e-3)
+
+
 def test_a_negative_binomials_theta_and_coefficients_are_each_best_given_the_other():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 3))

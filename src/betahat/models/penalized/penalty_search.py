@@ -84,9 +84,12 @@ class Search:
                 return
 
     def _is_past_best(self, now: Tried, n_rises: int) -> bool:
+        # Weak directions may yet hold what predicts the response, so only slow fits stop early,
+        # and not for a slight rise.
+        if now.n_nonzero <= _MANY_COEFFICIENTS:
+            return False
         if self.spacing == 1:
-            return n_rises >= _MOST_RISES and now.n_nonzero > _MANY_COEFFICIENTS
-        # A slight rise is not enough: weak directions may yet hold what predicts the response.
+            return n_rises >= _MOST_RISES
         error, std_error, _ = self.tried[self.best()]
         return n_rises > 0 and error + std_error < now.error < np.inf
 
