@@ -18,8 +18,8 @@ from betahat.models.penalized.penalty_factors import rarity_factors, scales_of, 
 from betahat.results.influence import WithLeverages
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Deviance, MaximumLikelihood
-from betahat.solvers.elastic_net.data import TrainingSets
 from betahat.solvers.basis import Basis
+from betahat.solvers.elastic_net.data import TrainingSets
 from betahat.vcov.wald import Wald
 
 MOST_ACTIVE = 2_000
