@@ -311,10 +311,30 @@ models <- list(
     # Near an infinite theta, mgcv's likelihood is mostly rounding.
     if (family == "negative_binomial" && fit$family$getTheta(TRUE) > 1e6 * mean(d$y))
       fit <- mgcv::gam(formula, poisson, d, method = "REML", control = control)
-    smooths <- summary(fit)$s.table
-    errors <- predict(fit, se.fit = TRUE)$se.fit
-    list(predict = first(fitted(fit)), edf = smooths[, "edf"], smooth_p_value = smooths[, "p-value"],
-         link_error = first(errors), largest_error = max(errors), criterion = 2 * fit$gcv.ubre)
+    figures_of <- function(fit, x) {
+      smooths <- summary(fit)$s.table
+      errors <- sqrt(rowSums(x %*% fit$Vp * x))
+      list(predict = first(fitted(fit)), edf = smooths[, "edf"], link_error = first(errors),
+           smooth_p_value = smooths[, "p-value"], largest_error = max(errors),
+           criterion = 2 * fit$gcv.ubre)
+    }
+    figures <- figures_of(fit, model.matrix(fit))
+    # mgcv takes a penalty's small eigenvalues for zero. Rescaled columns make them all one.
+    setup <- mgcv::gam(formula, theirs, d, method = "REML", fit = FALSE)
+    span <- 1
+    for (i in seq_along(setup$S)) {
+      own <- with(setup$smooth[[i]], first.para:last.para)
+      penalty <- eigen(setup$S[[i]], TRUE)
+      penalized <- seq_along(own) <= setup$rank[i]
+      span <- max(span, penalty$values[1] / abs(penalty$values[setup$rank[i]]))
+      sizes <- sqrt(ifelse(penalized, abs(penalty$values), 1))
+      setup$X[, own] <- setup$X[, own] %*% sweep(penalty$vectors, 2, sizes, "/")
+      setup$S[[i]] <- setup$smooth[[i]]$S[[1]] <- diag(penalized + 0)
+    }
+    if (span < 1e9) return(figures)
+    careful <- tryCatch(figures_of(mgcv::gam(G = setup, method = "REML", control = control), setup$X),
+                        error = function(e) list())
+    c(figures, setNames(careful, sprintf("careful_%s", names(careful))))
   }
 )
 

@@ -166,6 +166,8 @@ def variance_explanation(
     if "edf" in theirs and re.search(r"No estimate for 's\(", " ".join(fit.notes)):
         # The criteria cannot be compared: their constants depend on which column is dropped.
         return None if "predict" in gaps else "a smooth's line is collinear: the same predictions"
+    if agrees_with_care(task, fit, theirs):
+        return "mgcv loses a penalty's small eigenvalues, and agrees once they are rescaled"
     if differing == {"criterion"}:  # the same fit, so this is no sign of a better one
         is_poisson = np.isinf(getattr(fit, "theta", 0)) and abs(excess) < 0.01
         return "theta is infinite: R's likelihood has rounding" if is_poisson else None
