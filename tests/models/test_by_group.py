@@ -159,6 +159,44 @@ def test_each_fit_is_that_of_its_rows_alone(monkeypatch, formula, model, options
     assert len(fits._model.alone) == (1 if (formula, model, options) in STACKED else 6)
 
 
+@pytest.mark.parametrize("lacking", [["s1"], [f"s{k}" for k in range(6)]])
+@pytest.mark.parametrize(("formula", "model", "options"), STACKED)
+def test_a_column_of_zeros_stays_in_the_stack(formula, model, options, lacking):
+    rows = stores().with_columns(dose=pl.col("team") - 3.0)
+    rows = rows.with_columns(dose=pl.col("dose") * ~pl.col("store").is_in(lacking))
+    formula = (
+        formula.replace("~ 0 + x", "~ 0 + x + dose") if "~ 0" in formula else formula + " + dose"
+    )
+    fits = assert_as_alone(formula, rows, model, **options)
+    assert len(fits._model.alone) == 1 or formula == "y ~ 1 + dose"  # which has no F to stack
+    own = rows.filter(store="s1")
+    alone, new = bh.fit(formula, own, model, **options), own.with_columns(dose=pl.col("k") - 1)
+    assert str(fits["s1"]).splitlines()[-3:] == str(alone).splitlines()[-3:]
+    assert (fits["s1"].notes, fits["s1"]._model.caveats) == (alone.notes, alone._model.caveats)
+    assert fits.warnings.filter(store="s1")["warning"].to_list() == list(alone.notes)
+    expected = alone.augment(new)[:, : new.width + 1]  # missing wherever there is a dose
+    for fit in fits, fits["s1"]:
+        assert_frame_equal(fit.augment(new)[expected.columns], expected, abs_tol=1e-6)
+
+
+def test_a_level_that_a_group_lacks_stays_in_the_stack(tmp_path):
+    rows = within(stores(), "s4", many=pl.col("many").replace({"c": "a", "f": "b"}))
+    bh.save(bh.ols("y ~ many + x", rows, by="store"), tmp_path / "fits.json")
+    fits, own = bh.load(tmp_path / "fits.json"), rows.filter(store="s4")
+    assert len(fits._model.alone) == 1
+    found, alone = fits.tidy().filter(store="s4").drop("store"), bh.ols("y ~ many + x", own)
+    is_lacking = pl.col("term").str.contains("many.*[cf]")
+    assert found.filter(is_lacking)["estimate"].fill_nan(None).to_list() == [None, None]
+    assert_frame_equal(found.filter(~is_lacking), alone.tidy())
+    new = stores().filter(store="s4")
+    assert (np.isnan(fits.predict(new)) == new["many"].is_in(["c", "f"]).to_numpy()).all()
+
+
+def test_a_small_group_of_zeros_and_ones_does_not_make_rates_into_risks():
+    rows = within(stores(), "s0", count=pl.col("bit"))
+    assert "rate ratio" in str(bh.poisson("count ~ x", rows, by="store"))
+
+
 x, z = pl.col("x"), pl.col("z")
 HARD = {
     "far from zero": {"x": x + 1.7e9, "y": pl.col("y") + 1e7},

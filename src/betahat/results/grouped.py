@@ -18,6 +18,7 @@ from betahat.linalg.inverse import Inverse
 from betahat.results.fit import one_fit_needed
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model, Needs
+from betahat.results.overdispersion import HEADING
 from betahat.results.parts import MaximumLikelihood, Part
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
@@ -103,7 +104,7 @@ class GroupCensus(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Fits of full rank with finite estimates. Each array has a row for each of them."""
+    """Finite fits, of full rank but for `empty` columns. Each array has a row for each fit."""
 
     groups: Ints
     centres: Floats  # of the design's columns, and then of the response
@@ -116,6 +117,11 @@ class Stack:
     log_likelihood: Floats
     weight_scale: Floats
     fields: Mapping[str, Array]  # those that the model's own record adds to `LinearModel`
+
+    @property
+    def empty(self) -> Bools:
+        """Mark each fit's columns of zeros, such as levels that its group lacks."""
+        return np.asarray(self.inverse.diagonal(axis1=1, axis2=2) == 0)
 
     def take(self, rows: Bools) -> "Stack":
         """Return some of the fits."""
@@ -132,6 +138,7 @@ class Stack:
         coef, variances = self.centred.copy(), covariance.diagonal(axis1=1, axis2=2).copy()
         coef[:, 0] = np.vecdot(constant, coef)
         variances[:, 0] = np.einsum("gi,gij,gj->g", constant, covariance, constant)
+        coef[self.empty] = variances[self.empty] = np.nan
         return coef, np.sqrt(np.abs(variances))
 
     def member(
@@ -141,12 +148,15 @@ class Stack:
         layout, parts, centred = pattern.design.layout, pattern.parts, self.centred[row]
         design = replace(design, centre=self.centres[row, layout.places])
         vars(design)["layout"] = layout  # which would be most of the time
+        is_empty = self.inverse[row].diagonal() == 0
+        basis = Basis.without_empty(is_empty)
+        kept = np.s_[:] if basis.is_plain else np.ix_(basis.kept, basis.kept)
         wald = replace(
             pattern.wald,
-            inverse=Inverse(self.inverse[row]),
-            df=census.nobs - len(centred) if np.isfinite(pattern.wald.df) else np.inf,
+            inverse=Inverse(self.inverse[row][kept]),
+            df=census.nobs - basis.rank if np.isfinite(pattern.wald.df) else np.inf,
             scale=float(self.dispersion[row]),
-            sandwich=None if self.sandwich is None else self.sandwich[row],
+            sandwich=None if self.sandwich is None else self.sandwich[row][kept],
         )
         assert parts.deviance is not None
         residual, null = float(self.deviance[row]), float(self.null_deviance[row])
@@ -158,9 +168,9 @@ class Stack:
             census=census,
             notes=(),
             caveats=(),
-            coef=design.uncentre(centred),
+            coef=np.where(is_empty, np.nan, design.uncentre(centred)),
             centred=centred[None],
-            basis=Basis.plain(len(centred)),
+            basis=basis,
             parts=replace(parts, wald=wald, deviance=deviance, mle=parts.mle and mle),
             **{name: values[row].item() for name, values in self.fields.items()},
         )
@@ -209,8 +219,9 @@ class GroupedModel(Model):
         pattern = self.alone[self.pattern]
         design = self.counts.narrowed(group, pattern.design)
         model = self.stack.member(int(self.places[group]), pattern, design, census)
-        said = self.warnings.get(group)  # for a stacked fit, only of overdispersion
-        return replace(model, notes=said, caveats=said) if said else model
+        said = self.warnings.get(group, ())  # of any empty columns, and then of overdispersion
+        caveats = tuple(note for note in said if note.startswith(HEADING))
+        return replace(model, notes=said, caveats=caveats) if said else model
 
     def require(self, verb: str, *parts: Part, way_out: str | None = None) -> None:
         raise one_fit_needed(verb)
@@ -253,8 +264,12 @@ class GroupedModel(Model):
         places = self.places[codes]
         if stack := self.stack:
             eta = np.zeros(len(block)) if block.offset is None else block.offset.copy()
-            for column, x in enumerate(block.to_dense()):
+            for column, (x, is_empty) in enumerate(
+                zip(block.to_dense(), stack.empty.T, strict=True)
+            ):
                 eta += (x - stack.centres[:, column][places]) * stack.centred[:, column][places]
+                if is_empty.any():
+                    eta[is_empty[places] & (x != 0)] = np.nan
             eta[places < 0] = np.nan
         for model, rows, own in self._rows_alone(block):
             eta[rows] = model.eta(own, keep_ties=True)
@@ -335,6 +350,7 @@ class GroupedModel(Model):
             df[:] = np.inf
         if self.stack:
             coef[self.stack.groups], errors[self.stack.groups] = self.stack.estimates()
+            df[self.stack.groups] += self.stack.empty.sum(axis=1)
         for group, model in self.alone.items():
             # A fit may lack some of the columns that `impute` and `lump` add.
             kept = np.isin(self.terms, model.terms) if model.terms != self.terms else slice(None)

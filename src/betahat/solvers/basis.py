@@ -39,6 +39,15 @@ class Basis:
         """Use the columns as they are."""
         return cls(width, np.arange(width), np.arange(0), np.empty((0, width)))
 
+    @classmethod
+    def without_empty(cls, is_empty: Bools) -> "Basis":
+        """Use the columns as they are, but for some that are zero in every row."""
+        plain, zeros = cls.plain(len(is_empty)), np.zeros(len(is_empty))
+        if not (n_empty := np.count_nonzero(is_empty)):
+            return plain
+        summed = _Rounding(zeros, None, zeros, 1.0).null_vector(np.eye(plain.width)[is_empty])
+        return replace(plain, kept=plain.kept[~is_empty], null_vector=summed / np.sqrt(n_empty))
+
     @property
     def rank(self) -> int:
         """The number of working columns."""

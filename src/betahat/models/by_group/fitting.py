@@ -10,9 +10,9 @@ import numpy as np
 from betahat import engine
 from betahat.base import tuning
 from betahat.base.arrays import Bools, Ints
-from betahat.base.errors import BetahatError, DataError, collecting_warnings, counted, warn
+from betahat.base.errors import Alert, BetahatError, DataError, collecting_warnings, counted, warn
 from betahat.base.progress import track
-from betahat.design import Rows
+from betahat.design import Encoding, Rows
 from betahat.design.groups import Grouping
 from betahat.design.learn.prepare import recentred
 from betahat.design.learn.sample_design import with_mean_weight_of_one
@@ -26,10 +26,11 @@ from betahat.families.response import without_separating
 from betahat.models.by_group.census import count_groups
 from betahat.models.by_group.stacked import can_stack, fit_stacked
 from betahat.models.by_group.tiles import Tiles
-from betahat.results.grouped import GroupedModel, group_listing, runs_of
+from betahat.results.grouped import GroupedModel, Stack, group_listing, runs_of
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.overdispersion import HEADING
+from betahat.solvers.basis import Basis
 from betahat.sources import Batch, Table
 from betahat.sources.batch import concatenate
 from betahat.sources.table import table_of
@@ -63,13 +64,16 @@ def fit_by_group(
             tiles = tiles.holding(concatenate([*after_steps(table.steps, table.local.batches())]))
         stack, overdispersed = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
     if stack and len(stack.groups):
-        # The smallest is also fitted alone, to be the pattern for the others.
-        pattern = int(stack.groups[counts.n_rows[stack.groups].argmin()])
+        # The smallest is also fitted alone, to be the pattern for the others. It words their
+        # summary, so should not be one whose counts happen to be all 0 or 1.
+        is_binary = stack.fields.get("is_binary", np.zeros(len(stack.groups), bool))
+        pattern = int(stack.groups[np.lexsort((counts.n_rows[stack.groups], is_binary))[0]])
         is_alone[stack.groups] = stack.groups == pattern
     else:
         stack, pattern = None, -1
 
-    models, failures, alerts = {}, dict[int, BetahatError](), {}
+    models, failures = {}, dict[int, BetahatError]()
+    alerts = _empty_column_alerts(stack, design, counts.n_rows) if stack else {}
     chosen = np.flatnonzero(is_alone)
     tables = _tables(rows.table, grouping, chosen, counts.n_rows)
     for group, table in track(tables, len(chosen), "Fitting groups"):
@@ -121,6 +125,16 @@ def fit_by_group(
         warnings=dict(sorted(said.items())),
     )
     return GroupedFit(model)
+
+
+def _empty_column_alerts(stack: Stack, design: Encoding, n_rows: Ints) -> dict[int, list[Alert]]:
+    """Give each group that has empty columns the warning that it would have alone."""
+    alerts, empty = {}, stack.empty
+    for row in np.flatnonzero(empty.any(axis=1)):
+        group, basis = int(stack.groups[row]), Basis.without_empty(empty[row])
+        with collecting_warnings() as alerts[group]:
+            warn(*basis.aliasing_notes(design, n_rows[group]), kind="aliased")
+    return alerts
 
 
 def _counted(grouping: Grouping, messages: dict[int, str], what: str, table: str) -> list[str]:

@@ -1,7 +1,8 @@
 """Fit all the well-behaved groups together, as one batch of Newton's method.
 
 Nothing here decides a hard case. A group that may be collinear, separated, fitted exactly or
-refused is only left out, and the model's own function then fits it alone.
+refused is only left out, and the model's own function then fits it alone. The one clear
+case is a column of zeros, such as a level that the group lacks, which is passed over.
 """
 
 from functools import partial
@@ -107,11 +108,12 @@ def _descend(
     groups = totals.groups
     evaluate, everyone = partial(_evaluate, tiles, groups), np.ones(len(groups), bool)
     first = evaluate(np.arange(len(groups)), start, everyone)
-    solver = StackedCholesky(np.ones(start.shape, bool))
+    squares = first.hessians.diagonal(axis1=1, axis2=2)
+    solver = StackedCholesky(squares != 0)
     solver.most_steps, solver.is_constant = tuning.STACKED_STEPS, tiles.likelihood.is_quadratic
     # Steps are measured against one row's standard deviation, which frees them from any units.
     units = 2 * first.loss if tiles.likelihood.family.estimates_dispersion else totals.weight
-    scales = np.sqrt(first.hessians.diagonal(axis1=1, axis2=2) / units[:, None])
+    scales = np.sqrt(squares / units[:, None])
     return minimize(evaluate, solver, start, scales, first=first, unit=0.0), first, solver
 
 
@@ -124,7 +126,7 @@ def fit_stacked(
     family = likelihood.family
     sums = tiles.sums(partial(_totals, likelihood, vcov == "classical"), nobs > 0)
     totals = _Totals._make([np.arange(len(nobs)), nobs, *sums.T[:-width], sums[:, -width:]])
-    is_usable = (nobs > width) & (totals.n_suspect == 0)
+    is_usable = (nobs > np.count_nonzero(totals.columns, axis=1)) & (totals.n_suspect == 0)
     is_usable &= (family.means[0] < totals.mean) & (totals.mean < family.means[1])
     is_sampled = design.roles.weights is not None and likelihood.event is not None
     if design.roles.weights and family.counts_events:
@@ -137,7 +139,11 @@ def fit_stacked(
     centres = _centres(tiles, totals)
     tiles = tiles.centred(_by_group(tiles, totals.groups, centres))
     maxima = _maximize(tiles, totals)
-    is_sound = maxima.converged & _are_well_conditioned(design, maxima.inverse, centres[:, :-1])
+    empty, df = maxima.empty, totals.nobs - (~maxima.empty).sum(axis=1)
+    is_sound = maxima.converged & (df > 0) & ~empty[:, 0]
+    is_sound &= _are_well_conditioned(design, maxima, centres[:, :-1])
+    # A sum shows values too small to square. `scores_all` has its own rules for what is aliased.
+    is_sound &= ~(empty & ((totals.columns != 0) | design.scores_all)).any(axis=1)
     if family.estimates_dispersion:
         is_sound &= ~_may_be_exact(likelihood, totals, maxima)
     if is_ols and not design.intercept:  # columns that add up to a constant change R² and F
@@ -147,14 +153,15 @@ def fit_stacked(
     kind = sandwich_kind(vcov, has_mle=not is_ols) if vcov != "classical" or is_sampled else None
     has_likelihood = family.has_likelihood and not (is_ols or is_sampled)
     pearson, log_likelihood, sandwich = _closing_pass(tiles, totals, maxima, kind, has_likelihood)
-    ones, df = np.ones(len(centres)), totals.nobs - width
+    ones = np.ones(len(centres))
     scale = totals.nobs / totals.weight if is_sampled else ones
     dispersion = pearson * scale / df if family.estimates_dispersion else ones
     variances = maxima.inverse.diagonal(axis1=1, axis2=2) * dispersion[:, None]
     if kind and sandwich is not None:
         sandwich *= sandwich_correction(vcov, kind, totals.nobs, df)[:, None, None]
         variances = sandwich.diagonal(axis1=1, axis2=2)
-    is_sound &= (np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)).all(axis=1)
+    is_in_range = np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)
+    is_sound &= (is_in_range | empty).all(axis=1)
 
     fields: dict[str, Array] = {"log_weights": totals.log_weights}
     if not is_ols:
@@ -162,7 +169,9 @@ def fit_stacked(
         fields = {"pearson_dispersion": dispersion, "is_binary": is_binary}
     elif sandwich is not None and width > design.intercept:
         slopes = slice(int(design.intercept), None)
-        fields["wald_f"] = _wald_f(maxima.coef[:, slopes], sandwich[:, slopes, slopes])
+        fields["wald_f"] = _wald_f(
+            maxima.coef[:, slopes], sandwich[:, slopes, slopes], ~empty[:, slopes]
+        )
         is_sound &= ~np.isnan(fields["wald_f"])
     maxima.coef[:, 0] += centres[:, -1]
     stack = Stack(
@@ -187,6 +196,7 @@ def _overdispersion_notes(tiles: Tiles, stack: Stack, nobs: Floats) -> dict[int,
     if not len(groups) or stack.sandwich is not None or not fixes_variance(design, family):
         return {}
     df, coef = nobs - design.width, _by_group(tiles, groups, stack.centred)
+    df[groups] += stack.empty.sum(axis=1)
 
     def summarize(tile: Tile) -> list[Floats]:
         eta = tile.dot(coef) if tile.offset is None else tile.dot(coef) + tile.offset
@@ -217,6 +227,7 @@ class _Maxima(NamedTuple):
     deviance: Floats
     null_deviance: Floats
     converged: Bools
+    empty: Bools  # the columns of zeros
 
 
 def _maximize(tiles: Tiles, totals: _Totals) -> _Maxima:
@@ -235,8 +246,10 @@ def _maximize(tiles: Tiles, totals: _Totals) -> _Maxima:
         every = np.arange(len(groups))
         expected = _evaluate(tiles, groups, every, end.coef, every >= 0, observed=False)
         solver.renew(every, expected.hessians)
-    converged &= end.converged & solver.independent.all(axis=1)
-    return _Maxima(end.coef, solver.inverses, np.fmax(2 * end.loss, 0), 2 * first.loss, converged)
+    empty = first.hessians.diagonal(axis1=1, axis2=2) == 0
+    converged &= end.converged & (solver.independent | empty).all(axis=1)
+    deviances = np.fmax(2 * end.loss, 0), 2 * first.loss
+    return _Maxima(end.coef, solver.inverses, *deviances, converged, empty)
 
 
 def _closing_pass(
@@ -291,10 +304,12 @@ def _by_group(tiles: Tiles, groups: Ints, values: Array) -> Array:
     return spread
 
 
-def _wald_f(slopes: Floats, covariances: Floats) -> Floats:
-    precisions, independent = invert_stack(covariances, np.ones(slopes.shape, bool))
-    chi_squared = np.where(independent.all(axis=1), _quadratic(precisions, slopes), np.nan)
-    return np.asarray(chi_squared / slopes.shape[1])
+def _wald_f(slopes: Floats, covariances: Floats, free: Bools) -> Floats:
+    precisions, independent = invert_stack(covariances, free)
+    chi_squared = np.where(
+        (independent == free).all(axis=1), _quadratic(precisions, slopes), np.nan
+    )
+    return np.asarray(chi_squared / free.sum(axis=1))
 
 
 def _may_be_exact(likelihood: FamilyLikelihood, totals: _Totals, maxima: _Maxima) -> Bools:
@@ -309,10 +324,10 @@ def _quadratic(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray(np.einsum("gi,gij,gj->g", vectors, matrices, vectors))
 
 
-def _are_well_conditioned(design: Encoding, inverse: Floats, centres: Floats) -> Bools:
+def _are_well_conditioned(design: Encoding, maxima: _Maxima, centres: Floats) -> Bools:
     """Mark the groups whose columns lose few digits to each other, or to their own centres."""
-    hessians, independent = invert_stack(inverse, np.ones(centres.shape, bool))
-    variances, squares = (own.diagonal(axis1=1, axis2=2) for own in (inverse, hessians))
+    hessians, independent = invert_stack(maxima.inverse, ~maxima.empty)
+    variances, squares = (own.diagonal(axis1=1, axis2=2) for own in (maxima.inverse, hessians))
     least = (
         tolerances.STACKED_SINGLE_SPREAD
         if any(own.single for own in design.variables)
@@ -320,4 +335,4 @@ def _are_well_conditioned(design: Encoding, inverse: Floats, centres: Floats) ->
     )
     is_apart = variances * squares < tolerances.STACKED_INFLATION
     is_resolved = variances * squares[:, :1] * (least * centres) ** 2 < 1
-    return np.asarray((independent & is_apart & is_resolved).all(axis=1))
+    return np.asarray(((independent | maxima.empty) & is_apart & is_resolved).all(axis=1))
