@@ -202,3 +202,22 @@ def test_a_slope_that_differs_between_levels_reaches_the_lower_minimum(is_small,
     fit = bh.mixed("y ~ x + (1 | g)", {"g": g, "x": x, "y": y}, family="negative_binomial")
     # glmmTMB's answer. Another minimum, with a slope of 0.16, is 54 higher.
     assert_allclose([-2 * fit.log_likelihood, fit.coef[1]], [3894.3094, 0.841605], rtol=1e-5)
+
+
+def test_a_restart_whose_information_is_indefinite_leaves_the_first_fit():
+    # Under this link some rows have negative information, which large variances cannot outweigh.
+    rng, g = np.random.default_rng(1), np.arange(40) // 2
+    x = rng.normal(size=40)
+    data = {"g": g, "x": x, "y": rng.wald(np.exp(0.2 * x), 3)}
+    fit = bh.mixed("y ~ x + (1 | g)", data, family="gamma", link="identity")
+    plain = bh.glm("y ~ x", data, family="gamma", link="identity")
+    assert 0 <= fit.log_likelihood - plain.log_likelihood < 0.1
+
+
+def test_a_restart_that_runs_off_to_a_perfect_fit_leaves_the_first():
+    low = [-0.92, -0.85, -0.68, -0.64, -0.61, -0.51, -0.45, -0.39, -0.22, -0.2]
+    high = [-0.19, -0.18, 0.19, 0.39, 0.52, 0.77, 0.96, 1.24, 1.32, 1.43]
+    data = {"x": low + high, "y": [0, 1, 1, 0, 0] + [1] * 15}
+    fit = bh.gam("y ~ s(x)", data, "binomial", link="cloglog")
+    line = bh.glm("y ~ x", data, "binomial", link="cloglog")
+    assert 0.9 * line.deviance < fit.deviance < line.deviance  # so the curve is gentle

@@ -162,12 +162,12 @@ def best_of(
 ) -> T:
     """Return the fit of least loss, for a likelihood that may have several peaks.
 
-    A restart that gives None or fails to converge is passed over, and so is one that does not
-    improve on the best so far by `margin`.
+    A restart that gives None, fails to converge or meets indefinite information is passed over,
+    and so is one that does not improve on the best so far by `margin`.
     """
     best = first
     for restart in restarts:
-        with suppress(ConvergenceError):
+        with suppress(ConvergenceError, np.linalg.LinAlgError):
             other = restart()
             if other is not None and loss(other) < loss(best) - margin:
                 best = other

@@ -1,6 +1,7 @@
 """Fit random terms and smooths under any family, by Laplace's approximation to the likelihood."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from scipy import special
 
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
-from betahat.base.errors import ConvergenceError
+from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Rows
 from betahat.design.subsets import without_terms
 from betahat.families.families import Poisson
@@ -49,16 +50,19 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
         if event is not None:
             refuse_perfect_fit(rows, criterion.near.deviance, tally)
 
-    criterion = None
-    try:
-        basis, criterion, start = first_guess(rows, likelihood, constant, restricted)
-        criterion, optimum = _best_search(criterion, start, rows)
+    def refuse_unbounded(criterion: Criterion, optimum: search.Optimum) -> None:
         # Under some links, an estimate running off to infinity slows enough to seem settled.
         if (error := _largest_error(criterion, optimum)) > tolerances.SUSPECT_ERROR:
             refuse_separation(rows, likelihood, constant)
         refuse_degenerate(criterion)
         if error > tolerances.UNBOUNDED_ERROR and rows.design.smooths:
             refuse_separation(rows, likelihood, constant, curves=True)
+
+    criterion = None
+    try:
+        basis, criterion, start = first_guess(rows, likelihood, constant, restricted)
+        criterion, optimum = _best_search(criterion, start, rows, refuse_unbounded)
+        refuse_unbounded(criterion, optimum)
         return _estimate(rows, family, basis, criterion, optimum)
     except (ConvergenceError, np.linalg.LinAlgError):
         refuse_separation(rows, likelihood, constant)
@@ -113,7 +117,10 @@ def _estimate(
 
 
 def _best_search(
-    criterion: Criterion, start: Floats, rows: Rows
+    criterion: Criterion,
+    start: Floats,
+    rows: Rows,
+    refuse_unbounded: Callable[[Criterion, search.Optimum], None],
 ) -> tuple[Criterion, search.Optimum]:
     """Search from the start, and from another if that fails or there may be a lower minimum."""
     parameters, other = criterion.problem.parameters, start.copy()
@@ -125,38 +132,51 @@ def _best_search(
         other[parameters.penalties] += tolerances.LOG_PENALTY_STEP
         other[: parameters.size] = np.minimum(other[: parameters.size], parameters.upper)
         return _search(criterion, other, rows)
-    restarts = (
-        partial(_search, replace(ended), own, rows) for own in _other_starts(ended, optimum, rows)
-    )
+
+    def restart(choose: Callable[..., Floats | None]) -> tuple[Criterion, search.Optimum] | None:
+        if (own := choose(ended, optimum, rows)) is not None:
+            with suppress(DataError):  # it may run off towards a perfect fit, which is no estimate
+                refuse_unbounded(*(found := _search(replace(ended), own, rows)))
+                return found
+        return None
+
+    restarts = (partial(restart, choose) for choose in (_other_penalties, _large_variances))
     return best_of(best, restarts, lambda own: own[1].evaluation.value, tolerances.REML_STALL)
 
 
-def _other_starts(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Iterator[Floats]:
-    """Yield the points from which a search may reach a lower minimum."""
+def _other_penalties(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Floats | None:
+    """Return any better start, as the first came before the weights and dispersion were known."""
     point, (near, _) = optimum.point, optimum.evaluation.state
     parameters = criterion.problem.parameters
+    if not parameters.roots:
+        return None
     dispersion, n = criterion.dispersion_at(point), parameters.size
-    if parameters.roots:  # which were first chosen before the weights and dispersion were known
-        restarts = is_small(rows) or criterion.problem.structure.size <= limits.RESTARTED_EFFECTS
-        other = working_variances(criterion.problem, near, dispersion, restarts=restarts)
-        here, there = (
-            near.criterion(parameters, dispersion, own).value for own in (point[:n], other)
-        )
-        if there < here - tolerances.OTHER_MINIMUM:
-            yield np.append(other, point[n:])
+    restarts = is_small(rows) or criterion.problem.structure.size <= limits.RESTARTED_EFFECTS
+    other = working_variances(criterion.problem, near, dispersion, restarts=restarts)
+    here, there = (near.criterion(parameters, dispersion, own).value for own in (point[:n], other))
+    return np.append(other, point[n:]) if there < here - tolerances.OTHER_MINIMUM else None
+
+
+def _large_variances(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Floats | None:
+    """Return a start with large variances, if there may be a lower minimum near it.
+
+    Where a slope differs within and between levels, one minimum has small variances and another
+    large ones. Hausman's statistic shows that with no pass; few rows are searched regardless.
+    """
+    point, (near, _) = optimum.point, optimum.evaluation.state
+    parameters = criterion.problem.parameters
     if not (parameters.terms or is_small(rows)):
-        return
-    # Where a slope differs within and between levels, one minimum has small variances and another
-    # large ones. Hausman's statistic shows that with no pass; few rows are searched regardless.
-    other = np.append(parameters.loose_start, point[n:])
+        return None
+    other = np.append(parameters.loose_start, point[parameters.size :])
     loose, tight = (System.of(near.products, parameters, own) for own in (other, point))
     fixed = near.solved(loose).fixed
     gap = fixed - near.solved(tight).fixed
-    hausman = gap @ loose.information @ gap / dispersion
-    if is_small(rows) or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE):
-        if not criterion.restricted:
-            other[criterion.fixed_coordinates] = np.linalg.solve(criterion.axes, fixed)
-        yield other
+    hausman = gap @ loose.information @ gap / criterion.dispersion_at(point)
+    if not (is_small(rows) or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE)):
+        return None
+    if not criterion.restricted:
+        other[criterion.fixed_coordinates] = np.linalg.solve(criterion.axes, fixed)
+    return other
 
 
 def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion, search.Optimum]:

@@ -117,7 +117,8 @@ def lowest(
 
     for start in parameters.other_starts():
         n_elsewhere += 1
-        with suppress(ConvergenceError, DataError):  # it may run off towards an exact fit
+        # It may run off towards an exact fit, or to where the equations have no solution.
+        with suppress(ConvergenceError, DataError, np.linalg.LinAlgError):
             other = minimize(until_back, parameters, start, gain)
             n_elsewhere -= is_near(other.point, first.point)
             if other.evaluation.value < best.evaluation.value - gain:
