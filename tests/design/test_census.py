@@ -68,3 +68,13 @@ def test_a_note_on_dropped_rows_adds_up_their_counts():
         errors = bh.regression_metrics(rows["y"], rows["x"], counts=rows["n"])
         assert errors.notes[0].endswith("Their counts add up to 40.")
         assert "counts" not in bh.ols("y ~ x", rows).notes[0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sample_allows_for_a_class_that_has_no_rows_left():
+    data = {"x": np.arange(3_000.0), "y": np.arange(3_000) % 3}
+    with prepare("y ~ x", data, response="classes") as rows:
+        left = rows.where(lambda batch: rows.design.outcome(batch) > 0).recounted()
+        sampled = left.sample(900).recounted().census
+    assert sampled.n_rows < 900
+    assert sampled.class_totals == pytest.approx((0, 1_000, 1_000), rel=0.05)

@@ -169,7 +169,7 @@ class Rows:
         """
         design, census = self.design, self.census
         shares = np.array(census.class_totals or [census.nobs]) / census.nobs
-        rates = np.minimum(1.0, size / (len(shares) * shares * census.n_rows))
+        rates = size / np.maximum(len(shares) * shares * census.n_rows, size)
 
         def pick(batch: Batch) -> list[Batch]:
             rate = rates.take(design.outcome(batch)) if design.n_classes else rates
