@@ -69,9 +69,9 @@ class Ties:
         products = self._products[training]
         used = np.flatnonzero(products.diagonal() > 0)
         apart, rest = used[self._disjoint[used]], used[~self._disjoint[used]]
-        side = products[:, rest].toarray()
-        moves = _null_space(products.diagonal()[apart], side[apart], side[rest])
-        return len(used) - len(moves.T)
+        side = products[:, rest]  # which stays sparse, as a large factor's levels are its rows
+        left = _eliminated(products.diagonal()[apart], side[apart], side[rest].toarray())
+        return len(apart) + int(np.sum(np.linalg.eigvalsh(left) >= tolerances.TIED_ROUNDING))
 
     def _moves(self, training: int, movable: Bools) -> Floats:
         """Return, as columns, the moves of some coefficients that change no row's fit."""
@@ -93,12 +93,17 @@ class Ties:
         return moves
 
 
+def _eliminated(diagonal: Floats, side: Any, corner: Floats) -> Floats:
+    """Return the Schur complement of the diagonal in `_null_space`, in units of the corner's."""
+    sizes = np.sqrt(corner.diagonal())
+    return np.asarray((corner - side.T @ (side * (1 / diagonal[:, None]))) / np.outer(sizes, sizes))
+
+
 def _null_space(diagonal: Floats, side: Floats, corner: Floats) -> Floats:
     """Return that of the semi-definite matrix [[diag(diagonal), side], [side', corner]]."""
-    multiples, sizes = side / diagonal[:, None], np.sqrt(corner.diagonal())
-    values, vectors = np.linalg.eigh((corner - side.T @ multiples) / np.outer(sizes, sizes))
-    rest = vectors[:, values < tolerances.TIED_ROUNDING] / sizes[:, None]
-    return np.vstack([-multiples @ rest, rest])
+    values, vectors = np.linalg.eigh(_eliminated(diagonal, side, corner))
+    rest = vectors[:, values < tolerances.TIED_ROUNDING] / np.sqrt(corner.diagonal())[:, None]
+    return np.vstack([-side @ rest / diagonal[:, None], rest])
 
 
 def _least_norm(coef: Floats, charges: Floats, moves: Floats) -> Floats:
