@@ -10,6 +10,7 @@ from betahat.base import tolerances, tuning
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.models.mixed import fitting
 from betahat.solvers.reml import search
+from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_hessian import hessian
 
 
@@ -221,3 +222,15 @@ def test_a_restart_that_runs_off_to_a_perfect_fit_leaves_the_first():
     fit = bh.gam("y ~ s(x)", data, "binomial", link="cloglog")
     line = bh.glm("y ~ x", data, "binomial", link="cloglog")
     assert 0.9 * line.deviance < fit.deviance < line.deviance  # so the curve is gentle
+
+
+def test_a_search_that_crawls_along_a_boundary_is_soon_refused(monkeypatch):
+    rng, points, evaluate = np.random.default_rng(6), [], Criterion.__call__
+    monkeypatch.setattr(
+        Criterion, "__call__", lambda own, at: points.append(at) or evaluate(own, at)
+    )
+    x = rng.random(120)
+    data = {"x": x, "y": rng.poisson(np.exp(2 * np.sin(6 * x) - 0.5))}
+    with pytest.raises(ConvergenceError, match="Use the log link"):
+        bh.gam("y ~ s(x)", data, family="poisson", link="identity")
+    assert len(points) < 100

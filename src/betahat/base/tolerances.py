@@ -263,6 +263,7 @@ REML_SETTLED = 1e-10  # under which it also ends once the roots have as many dig
 REML_STALL = 1e-6  # a decrease under which rounding may stop the search
 REML_ROUGH = 1e-3  # and one that is accepted when no step can be found
 MOST_REML_STEPS, MOST_REML_HALVINGS = 200, 12
+MOST_IMPOSSIBLE_POINTS = 20  # in one search, where the criterion cannot be computed
 REML_SECANTS = 6  # the latest steps along which the Hessian is corrected
 REML_SECANT_STEPS = 50  # after which it is taken from differences
 REML_DIFFERENCE = 3e-4  # their step, in standard errors

@@ -51,7 +51,7 @@ def minimize(
 
     Coordinates past those of `parameters` are unbounded.
     """
-    tolerance = tolerance or tolerances.REML_DECREASE
+    objective, tolerance = _impatient(objective), tolerance or tolerances.REML_DECREASE
     free = np.full(len(start) - parameters.size, np.inf)
     bounds = np.append(parameters.lower, -free), np.append(parameters.upper, free)
     at = Optimum(start, objective(start), 0)
@@ -101,6 +101,21 @@ def minimize(
         if least > tolerances.REML_ROUGH:
             raise _no_convergence()
     return _onto_boundary(objective, parameters, at, tolerance)
+
+
+def _impatient(objective: Objective) -> Objective:
+    """End a search that keeps meeting impossible points, as it is crawling along a boundary."""
+    n_impossible = 0
+
+    def evaluate(point: Floats) -> Evaluation:
+        nonlocal n_impossible
+        found = objective(point)
+        n_impossible += not np.isfinite(found.value)
+        if n_impossible > tolerances.MOST_IMPOSSIBLE_POINTS:
+            raise _no_convergence()
+        return found
+
+    return evaluate
 
 
 def lowest(
