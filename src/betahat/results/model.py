@@ -138,6 +138,14 @@ class Model:
         """Give the rows that the model was fitted on, refusing data that holds others."""
         return training_rows(self, data)
 
+    def inner_models(self) -> dict[str, tuple["Model", ...]]:
+        """Find the fields that hold whole models, such as one for each quantile."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, tuple) and value and isinstance(value[0], Model)
+        }
+
     def require_sound(self) -> None:
         """Check a record read from a file. A model adds what a trial prediction would miss."""
         census = self.census

@@ -19,7 +19,7 @@ from betahat.results.model import Model
 from betahat.results.recalibration import RecalibratedClassifier, RecalibratedModel
 from betahat.store.destinations import FilePath, path_text, replacing, require_model_or_nothing
 from betahat.store.records import Codec, codec
-from betahat.store.soundness import inner_models, require_sound
+from betahat.store.soundness import require_sound
 from betahat.store.upgrades import VERSION, upgrade
 
 FORMAT = "betahat-model"
@@ -155,7 +155,7 @@ def _for_saving(fit: Model) -> Model:
         for name, field in design.fields.items()
     }
     inner: dict[str, Any] = {
-        name: tuple(map(_for_saving, models)) for name, models in inner_models(fit).items()
+        name: tuple(map(_for_saving, models)) for name, models in fit.inner_models().items()
     }
     return replace(fit, design=replace(design, fields=fields), saved_profile=fit.profile, **inner)
 

@@ -25,19 +25,10 @@ _TRIAL_ROWS = (2, 3)
 def require_sound(fit: Model) -> None:
     """Raise `Damage` unless the fit's sizes and indices agree, and it prints and predicts."""
     _check_design(fit.design)
-    for inner in chain(*inner_models(fit).values()):
+    for inner in chain(*fit.inner_models().values()):
         require_sound(inner)
     fit.require_sound()
     _try_out(fit)
-
-
-def inner_models(fit: Model) -> dict[str, tuple[Model, ...]]:
-    """Find the fields that hold whole models, such as one for each quantile."""
-    return {
-        name: value
-        for name, value in vars(fit).items()
-        if isinstance(value, tuple) and value and isinstance(value[0], Model)
-    }
 
 
 def _check_design(design: Encoding) -> None:

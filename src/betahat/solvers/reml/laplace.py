@@ -134,17 +134,19 @@ def _best_search(
         return _search(criterion, other, rows)
 
     def restart(choose: Callable[..., Floats | None]) -> tuple[Criterion, search.Optimum] | None:
-        if (own := choose(ended, optimum, rows)) is not None:
+        if (own := choose(ended, optimum)) is not None:
             with suppress(DataError):  # it may run off towards a perfect fit, which is no estimate
                 refuse_unbounded(*(found := _search(replace(ended), own, rows)))
                 return found
         return None
 
-    restarts = (partial(restart, choose) for choose in (_other_penalties, _large_variances))
+    restarts = (
+        partial(restart, own) for own in (partial(_other_penalties, rows), _large_variances)
+    )
     return best_of(best, restarts, lambda own: own[1].evaluation.value, tolerances.REML_STALL)
 
 
-def _other_penalties(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Floats | None:
+def _other_penalties(rows: Rows, criterion: Criterion, optimum: search.Optimum) -> Floats | None:
     """Return any better start, as the first came before the weights and dispersion were known."""
     point, (near, _) = optimum.point, optimum.evaluation.state
     parameters = criterion.problem.parameters
@@ -157,22 +159,24 @@ def _other_penalties(criterion: Criterion, optimum: search.Optimum, rows: Rows) 
     return np.append(other, point[n:]) if there < here - tolerances.OTHER_MINIMUM else None
 
 
-def _large_variances(criterion: Criterion, optimum: search.Optimum, rows: Rows) -> Floats | None:
+def _large_variances(criterion: Criterion, optimum: search.Optimum) -> Floats | None:
     """Return a start with large variances, if there may be a lower minimum near it.
 
     Where a slope differs within and between levels, one minimum has small variances and another
-    large ones. Hausman's statistic shows that with no pass; few rows are searched regardless.
+    large ones. Hausman's statistic shows that with no pass. Where the rows say little, the weights
+    at another minimum can be so unlike these that the working model would not show it.
     """
     point, (near, _) = optimum.point, optimum.evaluation.state
     parameters = criterion.problem.parameters
-    if not (parameters.terms or is_small(rows)):
+    is_vague = _largest_error(criterion, optimum) > tolerances.OTHER_MINIMUM_ERROR
+    if not (parameters.terms or is_vague):
         return None
     other = np.append(parameters.loose_start, point[parameters.size :])
     loose, tight = (System.of(near.products, parameters, own) for own in (other, point))
     fixed = near.solved(loose).fixed
     gap = fixed - near.solved(tight).fixed
     hausman = gap @ loose.information @ gap / criterion.dispersion_at(point)
-    if not (is_small(rows) or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE)):
+    if not (is_vague or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE)):
         return None
     if not criterion.restricted:
         other[criterion.fixed_coordinates] = np.linalg.solve(criterion.axes, fixed)
