@@ -95,9 +95,13 @@ def visit(browser, site):
         def is_outside(url):
             return not url.startswith((f"{site.as_uri()}/", "data:"))
 
+        def note_failure(request):
+            if request.failure != "net::ERR_ABORTED":  # as the icon's is when the next page opens
+                faults.append(f"{request.url}: {request.failure}")
+
         page.route(is_outside, lambda route: route.abort())
         page.on("request", lambda request: is_outside(request.url) and faults.append(request.url))
-        page.on("requestfailed", lambda request: faults.append(request.url))
+        page.on("requestfailed", note_failure)
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.goto((site / name).as_uri())
