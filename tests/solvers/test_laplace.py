@@ -9,7 +9,7 @@ import betahat as bh
 from betahat.base import tolerances, tuning
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.models.mixed import fitting
-from betahat.solvers.reml import search
+from betahat.solvers.reml import laplace, search
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_hessian import hessian
 
@@ -234,3 +234,13 @@ def test_a_search_that_crawls_along_a_boundary_is_soon_refused(monkeypatch):
     with pytest.raises(ConvergenceError, match="Use the log link"):
         bh.gam("y ~ s(x)", data, family="poisson", link="identity")
     assert len(points) < 100
+
+
+def test_a_sound_logit_is_searched_once(monkeypatch):
+    rng, g, searches = np.random.default_rng(0), np.arange(60_000) // 20, []
+    once = laplace._search
+    monkeypatch.setattr(laplace, "_search", lambda *given: searches.append(1) or once(*given))
+    x = rng.normal(size=len(g))
+    data = {"g": g, "x": x, "y": rng.logistic(size=len(g)) < x + rng.normal(size=3000)[g]}
+    bh.mixed("y ~ x + (1 | g)", data, family="binomial")
+    assert len(searches) == 1

@@ -293,6 +293,7 @@ MOST_VARIANCE_PROFILE_STEPS = 40
 MODE_STEP = 1e-5  # in η. The step is still taken, and leaves an error of about its square.
 OTHER_MINIMUM = 0.1  # a decrease that the working model must promise, for a second search
 OTHER_MINIMUM_P_VALUE = 1e-3  # of Hausman's test, under which large variances are tried too
+OTHER_MINIMUM_INFLATION = 0.25  # the common growth of the coefficients that the test ignores
 OTHER_MINIMUM_ERROR = 1.0  # and a standard error, as an effect on η, over which they are
 LEAST_DISPERSION = 1e-13  # for a row's loss of one, below which the deviance is mostly rounding
 STIRLING_SHAPE = 1e3  # of a gamma, past which two terms of the series are exact to rounding

@@ -173,8 +173,10 @@ def _large_variances(criterion: Criterion, optimum: search.Optimum) -> Floats | 
         return None
     other = np.append(parameters.loose_start, point[parameters.size :])
     loose, tight = (System.of(near.products, parameters, own) for own in (other, point))
-    fixed = near.solved(loose).fixed
-    gap = fixed - near.solved(tight).fixed
+    fixed, shrunk = near.solved(loose).fixed, near.solved(tight).fixed
+    # Freeing the effects inflates all of a sound model's coefficients a little, and alike.
+    along, most = loose.information @ shrunk, tolerances.OTHER_MINIMUM_INFLATION
+    gap = fixed - shrunk * np.clip(along @ fixed / (along @ shrunk or 1.0), 1 - most, 1 + most)
     hausman = gap @ loose.information @ gap / criterion.dispersion_at(point)
     if not (is_vague or hausman > special.chdtri(len(gap), tolerances.OTHER_MINIMUM_P_VALUE)):
         return None
