@@ -17,7 +17,7 @@ from betahat.families.families import NegativeBinomial
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
 from betahat.families.loss import Likelihood
-from betahat.families.response import event_of, first_constant, tally_response, typical_mean
+from betahat.families.response import event_of, first_constant, with_response
 from betahat.families.softmax import SoftmaxLikelihood
 from betahat.models.penalized import penalty_factors
 from betahat.models.penalized.penalty_search import Search, ridge_spacing
@@ -193,9 +193,7 @@ def _in_units(design: Encoding, centred: Floats) -> Floats:
 def _with_null_model(rows: Rows, likelihood: FamilyLikelihood) -> tuple[FamilyLikelihood, Floats]:
     """Check the response. Return the loss to minimise, and a constant at which it is finite."""
     plain = without_terms(rows)
-    tally = tally_response(plain, likelihood, whole_counts=False)
-    typical = typical_mean(likelihood.family, tally, rows.design.response.expr.text)
-    likelihood = replace(likelihood, typical_mean=typical, meets_boundary=tally.n_on_boundary > 0)
+    likelihood, tally = with_response(plain, likelihood)
     # Without a barrier, steps jam where a mean first reaches the boundary. The weakest will do.
     weakest = (likelihood, *likelihood.barriers())[-1]
     return weakest, first_constant(plain, likelihood, tally)
