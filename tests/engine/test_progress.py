@@ -1,8 +1,9 @@
-"""On a terminal, slow work shows a bar, and quick work shows nothing."""
+"""On a terminal or in a notebook, slow work shows a bar, and quick work shows nothing."""
 
 import io
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -113,3 +114,35 @@ def test_the_bar_of_a_call_counts_a_loop_and_is_gone_after_an_error(monkeypatch)
         work()
     assert sys.stderr is terminal  # which the bar replaces while it shows
     assert "inner" not in terminal.getvalue()
+
+
+def in_ipython(monkeypatch, **shell):
+    """Return a list that gains all that is displayed, and a text to wait on."""
+    sent, text = [], io.StringIO()
+
+    def publish(data, *, transient, update):
+        sent.append((data, transient["display_id"], update))
+        text.write(data.get("text/html", ""))
+
+    shell = SimpleNamespace(display_pub=SimpleNamespace(publish=publish), **shell)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    return sent, text
+
+
+def test_a_notebook_shows_one_bar_and_then_empties_it(monkeypatch):
+    sent, text = in_ipython(monkeypatch, kernel=object())
+    for item in progress.track(range(2), 2, "Counting <b>"):
+        wait_for(f'Counting &lt;b&gt; <progress value="{item / 2:.2f}">', text)
+    data, places, updates = zip(*sent, strict=True)
+    assert len(set(places)) == 1
+    assert updates == (False, *[True] * (len(sent) - 1))
+    assert data[-1] == {}
+    assert not sys.stderr.getvalue()
+
+
+def test_ipython_without_a_notebook_or_a_terminal_shows_nothing(monkeypatch):
+    in_ipython(monkeypatch)
+    for _ in progress.track([0], 1, "Waiting"):
+        assert not progress._running

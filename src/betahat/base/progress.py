@@ -1,15 +1,18 @@
-"""A progress bar for long jobs on a terminal.
+"""A progress bar for long jobs, on a terminal or in a notebook.
 
 There is one bar. It names the outermost public call, and counts the outermost loop in it.
 """
 
+import html
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal, Self, TypeVar
+from datetime import timedelta
+from typing import Any, Literal, Self, TypeVar
+from uuid import uuid4
 
 T = TypeVar("T")
 
@@ -53,8 +56,8 @@ _watching = threading.Lock()
 
 
 def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T]:
-    """Yield `items`, showing a progress bar on a terminal if they take over `DELAY_SECONDS`."""
-    if not _on_terminal():
+    """Yield `items`, showing a progress bar if they take over `DELAY_SECONDS`."""
+    if not _is_watched():
         yield from items
         return
     with _Work("loop", description, total) as work:
@@ -65,14 +68,20 @@ def track(items: Iterable[T], total: int | None, description: str) -> Iterator[T
 
 def calling(name: str) -> AbstractContextManager[object]:
     """Show that a call is at work, as a search or a run of short passes has no loop to count."""
-    if "call" in _running or not _on_terminal():
+    if "call" in _running or not _is_watched():
         return nullcontext()
     return _Work("call", f"Running {name}")
 
 
-def _on_terminal() -> bool:
+def _notebook() -> Any:
+    """Return IPython's shell if it serves a notebook, without importing it."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return shell if hasattr(shell, "kernel") else None
+
+
+def _is_watched() -> bool:
     try:
-        return sys.stderr.isatty()
+        return _notebook() is not None or sys.stderr.isatty()
     except (AttributeError, OSError, ValueError):  # absent, closed, or replaced by a logger
         return False
 
@@ -92,7 +101,7 @@ def _watch() -> None:
             if any(work.is_long for work in works):
                 with works[0].drawing:
                     if not works[0].is_finished:
-                        _show(works[0])
+                        (_show_in_notebook if _notebook() else _show_on_terminal)(works[0])
             time.sleep(_REFRESH_SECONDS)
     finally:
         _watching.release()
@@ -100,7 +109,30 @@ def _watch() -> None:
         _start_watching()
 
 
-def _show(outer: _Work) -> None:
+def _frames(outer: _Work) -> Iterator[_Work]:
+    """Yield the work to draw at each refresh, until `outer` is finished."""
+    while not outer.is_finished:
+        loop = _running.get("loop", outer)
+        yield loop if loop.is_long else outer
+        time.sleep(_REFRESH_SECONDS)
+
+
+def _show_in_notebook(outer: _Work) -> None:
+    # rich would need ipywidgets here, but every notebook can replace a piece of HTML.
+    publish, shown = _notebook().display_pub.publish, ""
+    place = {"display_id": uuid4().hex}
+    for work in _frames(outer):
+        share = f' value="{work.done / work.total:.2f}"' if work.total else ""
+        elapsed = timedelta(seconds=int(time.monotonic() - outer.started))
+        bar = f"{html.escape(work.description)} <progress{share}></progress> {elapsed}"
+        if bar != shown:
+            publish({"text/html": bar}, transient=place, update=bool(shown))
+            shown = bar
+    if shown:
+        publish({}, transient=place, update=True)
+
+
+def _show_on_terminal(outer: _Work) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -117,8 +149,5 @@ def _show(outer: _Work) -> None:
         bar.add_task(outer.description, total=outer.total, completed=outer.done)
         task = bar.tasks[0]  # `update` could not take its total away again
         task.start_time = outer.started
-        while not outer.is_finished:
-            loop = _running.get("loop", outer)
-            work = loop if loop.is_long else outer
+        for work in _frames(outer):
             task.description, task.total, task.completed = work.description, work.total, work.done
-            time.sleep(_REFRESH_SECONDS)
