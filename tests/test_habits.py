@@ -309,3 +309,24 @@ def test_a_result_completes_only_public_names(name):
     assert "summary" in names
     assert len(names) == len({*names})
     assert not [x for x in names if x.startswith("_") or x in ("tidy_columns", "facts", "of")]
+
+
+@pytest.mark.parametrize(
+    "code", ["coef['x']", "coef[['x', 'z']]", "std_error['x']", "vcov['x', 'x']"]
+)
+def test_an_array_indexed_by_name_points_to_the_term(code):
+    fit = bh.ols("z ~ x", DATA)
+    with pytest.raises(IndexError, match=r"Use fit\['x'\]"):
+        eval(f"fit.{code}")
+    assert fit["x"]["estimate"] == fit.coef[fit.terms.index("x")]
+
+
+def test_those_arrays_are_ordinary_otherwise():
+    fit = bh.ols("z ~ x", DATA)
+    coef = fit.coef
+    derived = [coef[1:], np.exp(coef), fit.vcov @ coef, pickle.loads(pickle.dumps(coef))]
+    assert {*map(type, derived)} == {np.ndarray}
+    assert {*map(type, [coef[0], coef.sum(), coef @ coef, coef.mean(), *coef])} == {np.float64}
+    assert repr(coef) == repr(np.array(coef.tolist()))
+    with pytest.raises(IndexError, match="out of bounds"):
+        coef[2]

@@ -11,8 +11,9 @@ from betahat.base.errors import require_choice, require_flag, require_share, war
 from betahat.base.keywords import checks_keywords
 from betahat.design import Unseen
 from betahat.results.back_transform import PredictionScale
+from betahat.results.by_position import by_position
 from betahat.results.contributions import computed, contribution_columns
-from betahat.results.fit import Classifier, Fit, as_fit, model_of, shown
+from betahat.results.fit import Classifier, Fit, as_fit, model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.parts import Part
 from betahat.results.rating_table import rating_table
@@ -49,19 +50,22 @@ class CoefficientFit(Fit):
 
     _model: LinearModel
 
-    coef = shown("coef", "The estimates, in the order of `terms`; NaN if aliased.")
+    @property
+    def coef(self) -> Floats:
+        """The estimates, in the order of `terms`; NaN if aliased."""
+        return by_position(self._model.coef)
 
     @property
     def std_error(self) -> Floats:
         """The standard errors of `coef`."""
         self._model.require("std_error", "wald")
-        return self._model.covariance.std_error
+        return by_position(self._model.covariance.std_error)
 
     @property
     def vcov(self) -> Floats:
         """The covariance matrix of `coef`."""
         self._model.require("vcov", "wald")
-        return self._model.covariance.matrix
+        return by_position(self._model.covariance.matrix)
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":
         """Return the coefficient table, with Wald intervals at `level`.
