@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.base import limits, tolerances
-from betahat.base.errors import DataError, LimitError, counted
+from betahat.base.errors import BetahatError, DataError, LimitError, counted
 from betahat.design import Encoding
-from betahat.resampling.interfaces import Score, Subset
+from betahat.models import registry, specs
+from betahat.resampling.interfaces import Score, Subset, SubsetSearch
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Model
 
@@ -26,6 +27,15 @@ class BestSubset(NamedTuple):
     cp: float
     aic: float
     bic: float
+
+
+def exhaustive_search(wanted: specs.Spec) -> SubsetSearch:
+    """Return a model's search of all subsets, refusing a model that has none."""
+    if own := registry.entry(wanted.model).best_subsets:
+        return own
+    raise BetahatError(
+        f"An exhaustive search is for ols, not {wanted.model}. Use direction='both', or lasso."
+    )
 
 
 def require_searchable(design: Encoding, kept: Subset) -> None:

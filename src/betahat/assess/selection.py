@@ -1,10 +1,10 @@
 """Selection of terms: forward, backward, stepwise, or among all subsets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,36 +15,36 @@ from betahat.assess.best_subsets import (
     best_by,
     best_of_size,
     described,
+    exhaustive_search,
     require_searchable,
 )
-from betahat.base import tolerances
+from betahat.assess.marginality import named_terms, needs_by_term, term_positions
+from betahat.assess.stepwise import (
+    SelectionStep,
+    refusing_exact_fits,
+    steps_taken,
+    stepwise_search,
+    subset_scoring,
+)
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import (
     BetahatError,
-    DataError,
-    FormulaError,
     collecting_warnings,
     counted,
-    listing,
-    quoted,
     require_choice,
     require_count,
-    suggestion,
     warn,
 )
 from betahat.base.keywords import checks_keywords
 from betahat.base.progress import track
 from betahat.design import Encoding, Rows
-from betahat.design.layout import Term
 from betahat.design.learn.opening import opened
 from betahat.design.missing.complete_cases import Restricted
-from betahat.design.subsets import formula_of, indicators_of, offset_indicators
+from betahat.design.subsets import formula_of, offset_indicators
 from betahat.formula import parse
-from betahat.models import registry, specs
+from betahat.models import specs
 from betahat.models.responses import prepared
-from betahat.models.rivals import estimates_variances
-from betahat.resampling.interfaces import Score, Subset, SubsetScorer, SubsetScoring, SubsetSearch
-from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
+from betahat.resampling.interfaces import Subset
 from betahat.results.fit import Fit, as_fit
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model
@@ -59,16 +59,6 @@ _DIRECTIONS = {
     "backward": "backward",
     "exhaustive": "best subset",
 }
-
-
-class SelectionStep(NamedTuple):
-    """A model on the search's path, and the change that led to it."""
-
-    action: str  # "start", "add" or "drop"
-    term: str | None
-    n_coefficients: int
-    deviance: float
-    criterion: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +85,7 @@ class Selection(Displayed):
         title = f"{_DIRECTIONS[self.direction].capitalize()} selection by {aim}"
         columns = self._columns()
         if self.subsets:
-            shown = ("size", "aic" if self.criterion == "aic" else "cp", "bic", "adj_r_squared")
+            shown = ("size", *self._shown_criteria())
             columns = {name: columns[name] for name in shown} | {"change": self._changes()}
         notes, design = [], self.fit._model.design
         if self.subsets and not (design.intercept or design.absorbed):
@@ -105,6 +95,11 @@ class Selection(Displayed):
                 "compared, so the best adjusted R² is that of the least residual SD."
             )
         return Summary(title, [("Chosen", self.fit.formula)], [Grid(columns)], notes=notes)
+
+    def _shown_criteria(self) -> list[str]:
+        if not self.subsets:
+            return [self.criterion]
+        return ["aic" if self.criterion == "aic" else "cp", "bic", "adj_r_squared"]
 
     def _best_row(self, criterion: str) -> int:
         """Find the row of the table that a criterion prefers."""
@@ -229,21 +224,7 @@ def selection_path(
     [None, 'balance', 'student']
     """
     criterion = criterion.lower() if isinstance(criterion, str) else criterion
-    require_choice("direction", direction, _DIRECTIONS)
-    require_choice("criterion", criterion, CRITERIA)
-    if steps is not None:
-        require_count("steps", steps)
-    is_exhaustive = direction == "exhaustive"
-    if is_exhaustive and (start is not None or steps is not None):
-        raise BetahatError("An exhaustive search takes no steps. Leave out start= and steps=.")
-    if size is not None:
-        require_count("size", size)
-        if not is_exhaustive:
-            raise BetahatError("size= is for direction='exhaustive'. Limit a search with steps=.")
-    if not is_exhaustive and criterion not in ("aic", "bic"):
-        raise BetahatError(
-            f"criterion={criterion!r} is for direction='exhaustive'. Steps go by 'aic' or 'bic'."
-        )
+    _check_search(direction, criterion, start, steps, size)
     wanted = specs.spec_for(formula, model, options)
     roles = wanted.roles
     with opened(formula, data, roles) as table:
@@ -251,16 +232,16 @@ def selection_path(
             wanted, _ = specs.resolve_auto(wanted, formula, table, roles)
         wanted = specs.spec(wanted.model, **wanted.options)
         parse(formula).require_suits(wanted.model)
-        scoring = _scoring(wanted)
-        best_subsets = _exhaustive_search(wanted) if is_exhaustive else None
+        scoring = subset_scoring(wanted)
+        best_subsets = exhaustive_search(wanted) if direction == "exhaustive" else None
         classifies = specs.predicts_classes(wanted, formula, table)
         with prepared(formula, table, roles, classifies=classifies) as every:
             rows, n_effects = _among_effects(every, table, wanted)
             design = rows.design
-            kept = _named_terms(design, keep, "keep")
-            kept |= _term_positions(design, offset_indicators(design))
+            kept = named_terms(design, keep, "keep")
+            kept |= term_positions(design, offset_indicators(design))
             if best_subsets:
-                needs = _needs(design)
+                needs = needs_by_term(design)
                 kept = kept.union(*(needs[term] for term in kept))
                 require_searchable(design, kept)
                 with engine.single_threaded_blas():
@@ -278,12 +259,12 @@ def selection_path(
                 return Selection(as_fit(fit), direction, criterion, subsets=subsets, size=size)
             first = frozenset(() if direction == "forward" else range(len(design.terms)))
             if start is not None:
-                first = _named_terms(design, start, "start")
+                first = named_terms(design, start, "start")
             penalty = 2.0 if criterion == "aic" else float(np.log(rows.census.nobs))
             score_subsets = scoring(rows, partial(specs.refit, wanted), penalty)
-            search = _search(rows, score_subsets, first | kept, kept, direction, penalty)
+            search = stepwise_search(rows, score_subsets, first | kept, kept, direction, penalty)
             if steps is None:
-                search = _refusing_exact_fits(design, rows.census.nobs - n_effects, search)
+                search = refusing_exact_fits(design, rows.census.nobs - n_effects, search)
             else:
                 search = islice(search, steps + 1)
             with engine.single_threaded_blas():  # its threads slow a run of small products
@@ -298,8 +279,29 @@ def selection_path(
         warn(note, kind="selection")
         fit = fit.with_note(note)
     fit = fit.with_caveat(_caveat(design, visits[-1].subset, direction, CRITERIA[criterion]))
-    moves = _steps_taken(design, visits, penalty, fit.statistics()[criterion])
+    moves = steps_taken(design, visits, penalty, fit.statistics()[criterion])
     return Selection(as_fit(fit), direction, criterion, moves)
+
+
+def _check_search(
+    direction: str, criterion: str, start: object, steps: int | None, size: int | None
+) -> None:
+    """Refuse options that are not known, or that belong to the other kind of search."""
+    require_choice("direction", direction, _DIRECTIONS)
+    require_choice("criterion", criterion, CRITERIA)
+    if steps is not None:
+        require_count("steps", steps)
+    is_exhaustive = direction == "exhaustive"
+    if is_exhaustive and (start is not None or steps is not None):
+        raise BetahatError("An exhaustive search takes no steps. Leave out start= and steps=.")
+    if size is not None:
+        require_count("size", size)
+        if not is_exhaustive:
+            raise BetahatError("size= is for direction='exhaustive'. Limit a search with steps=.")
+    if not is_exhaustive and criterion not in ("aic", "bic"):
+        raise BetahatError(
+            f"criterion={criterion!r} is for direction='exhaustive'. Steps go by 'aic' or 'bic'."
+        )
 
 
 def _aim(criterion: str, size: int | None) -> str:
@@ -312,26 +314,6 @@ def _caveat(design: Encoding, chosen: Subset, direction: str, aim: str) -> str:
         f"Chose {len(chosen):,} of {counted(len(design.terms), 'term')} by "
         f"{_DIRECTIONS[direction]} selection on {aim}. The p-values and intervals "
         "ignore the selection, so they overstate the evidence."
-    )
-
-
-def _exhaustive_search(wanted: specs.Spec) -> SubsetSearch:
-    if own := registry.entry(wanted.model).best_subsets:
-        return own
-    raise BetahatError(
-        f"An exhaustive search is for ols, not {wanted.model}. Use direction='both', or lasso."
-    )
-
-
-def _scoring(wanted: specs.Spec) -> SubsetScoring:
-    if own := registry.entry(wanted.model).score_subsets:
-        return own
-    is_shrunk = registry.entry(wanted.model).is_penalized or estimates_variances(wanted.model)
-    if specs.has_link(wanted) and not is_shrunk:
-        return LikelihoodScorer
-    raise BetahatError(
-        "Selection works for ols, logit, glm, poisson, multinomial and ordinal, not "
-        f"{wanted.model}. Name one of those as the model, or choose among formulas with compare."
     )
 
 
@@ -349,148 +331,6 @@ def _among_effects(rows: Rows, table: Table, wanted: specs.Spec) -> tuple[Rows, 
     return rows.in_levels(null.effects.kept).recounted().cached(), null.effects.n_parameters
 
 
-class _Visited(NamedTuple):
-    """A model that the search moved to."""
-
-    subset: Subset
-    score: Score
-    n_failed: int  # among the models a step away
-
-
-def _search(
-    rows: Rows,
-    score_subsets: SubsetScorer,
-    current: Subset,
-    kept: Subset,
-    direction: str,
-    penalty: float,
-) -> Iterator[_Visited]:
-    """Take the best single step for as long as one lowers the criterion."""
-    margins, indicators = _margins(rows.design), _indicators(rows.design)
-    current = current.union(*(indicators[term] for term in current))
-    everything = frozenset(range(len(margins)))
-    while True:
-        drops: list[Subset] = []
-        adds: list[Subset] = []
-        with_indicators: list[int] = []
-        if direction != "forward":
-            needed = kept.union(*(margins[term] | indicators[term] for term in current))
-            drops = [current - {term} for term in sorted(current - needed)]
-        if direction != "backward":
-            ready = [t for t in sorted(everything - current) if margins[t] <= current]
-            adds = [current | {t} for t in ready if indicators[t] <= current]
-            with_indicators = [t for t in ready if not indicators[t] <= current]
-        subsets = [current, *drops, *adds]
-        scores = score_subsets(current, subsets)
-        # A term that enters with its indicators is more than one term away.
-        for term in with_indicators:
-            base = current | indicators[term]
-            subsets.append(base | {term})
-            scores.append(score_subsets(base, [base, subsets[-1]])[1])
-        values = np.array([score.criterion(penalty) for score in scores])
-        if np.isnan(values[0]):
-            raise DataError(
-                f"The search cannot start from {counted(scores[0].rank, 'coefficient')} on "
-                f"{counted(rows.census.nobs, 'row')}: that model leaves no residuals or does "
-                "not converge. Use direction='forward' with steps=, start from fewer terms, or "
-                "let lasso choose the columns."
-            )
-        yield _Visited(current, scores[0], int(np.isnan(values).sum()))
-        # Aliased terms are dropped before any other step, starting from the last.
-        redundant = [
-            subset
-            for subset, score in zip(drops, scores[1:], strict=False)
-            if score.rank == scores[0].rank
-            and abs(score.minus_2_log_lik - scores[0].minus_2_log_lik) < 1e-3
-        ]
-        for place in range(1 + len(drops), len(subsets)):
-            if scores[place].rank == scores[0].rank:  # an aliased term is never added
-                values[place] = np.inf
-        best = int(np.argmax(values <= np.nanmin(values) + tolerances.TIED_CRITERIA))
-        if not redundant and not best:
-            return
-        current = redundant[-1] if redundant else subsets[best]
-
-
-def _refusing_exact_fits(
-    design: Encoding, nobs: float, search: Iterator[_Visited]
-) -> Iterator[_Visited]:
-    """With as many columns as rows, refuse a search that is heading for an exact fit.
-
-    AIC and BIC fall without bound as the residuals vanish, so they cannot stop it.
-    """
-    before = None
-    for step, visit in enumerate(search):
-        score = visit.score
-        grew = before is not None and score.rank > before.rank
-        # One column that separates the classes is a finding; several can do so by chance.
-        saturating = score.rank > nobs / 2 or (score.separated and step > 1)
-        if design.width >= nobs and grew and saturating:
-            raise DataError(
-                f"The search is heading for an exact fit, which {counted(design.width, 'column')} "
-                f"can give on {counted(nobs, 'row')} even if they are noise: it was still adding "
-                f"terms at {counted(score.rank, 'coefficient')}. Limit it with steps=, such as "
-                f"steps={max(1, step // 10)}, and judge the result on other rows; offer "
-                "fewer terms; or use lasso, which is made for such data."
-            )
-        yield visit
-        before = score
-
-
-def _margins(design: Encoding) -> list[Subset]:
-    """For each term, find its margins: the terms whose variables are a subset of its own."""
-    terms = [frozenset(term.variables) for term in design.terms]
-    return [
-        frozenset(index for index, other in enumerate(terms) if other < term)
-        if len(term) > 1
-        else frozenset()
-        for term in terms
-    ]
-
-
-def _indicators(design: Encoding) -> list[Subset]:
-    """For each term, find the missing-value indicators that `impute` added for its columns."""
-    return [_term_positions(design, indicators_of(design, term)) for term in design.terms]
-
-
-def _needs(design: Encoding) -> list[Subset]:
-    """For each term, find all that a model must have with it: its margins and indicators."""
-    return [a | b for a, b in zip(_margins(design), _indicators(design), strict=True)]
-
-
-def _term_positions(design: Encoding, terms: Sequence[Term]) -> Subset:
-    return frozenset(map(design.terms.index, terms))
-
-
-def _named_terms(design: Encoding, given: str | Sequence[str], option: str) -> Subset:
-    """Find the terms that a user named, and their margins."""
-    texts = [given] if isinstance(given, str) else given
-    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
-        raise BetahatError(
-            f"Give {option} as terms, such as 'x + g' or ['x', 'g'], not {quoted(given)}."
-        )
-    names = [item.name for item in design.layout.terms]
-    places = {
-        frozenset(design.variables[index].expr for index in term.variables): place
-        for place, term in enumerate(design.terms)
-    }
-    found = {names.index(text) for text in texts if text in names}
-    for text in texts:
-        if text in names:
-            continue
-        right = parse(f"{design.response.expr.source} ~ {text}")
-        for term in right.expand(design.inputs).terms:
-            if frozenset(term) not in places:
-                name = ":".join(expr.text for expr in term)
-                raise FormulaError(
-                    f"{option} names {name!r}, which is not a term of the formula."
-                    f"{suggestion(name, names)} Its terms are {listing(names)}."
-                )
-            found.add(places[frozenset(term)])
-    margins = _margins(design)
-    return frozenset(found).union(*(margins[term] for term in found))
-
-
 def _refit(rows: Rows, table: Table, subset: Subset, wanted: specs.Spec) -> Model:
     """Fit the chosen terms as a model of their own, on the rows that the search used."""
     design = rows.design
@@ -503,22 +343,3 @@ def _refit(rows: Rows, table: Table, subset: Subset, wanted: specs.Spec) -> Mode
         fit = specs.fit_model(formula, Restricted.of(table, rule), wanted)
     warn(*(alert for alert in alerts if alert not in rows.notes))  # the search gave those
     return fit
-
-
-def _steps_taken(
-    design: Encoding, visits: Sequence[_Visited], penalty: float, final: float
-) -> tuple[SelectionStep, ...]:
-    """Describe the path, with the criterion on the scale of the chosen fit's own."""
-    values = [visit.score.criterion(penalty) for visit in visits]
-    moves = []
-    for before, visit, value in zip([visits[0], *visits], visits, values, strict=False):
-        action, term = "start", None
-        if differing := before.subset ^ visit.subset:
-            changed = min(differing)  # its indicators come after it
-            action = "add" if changed in visit.subset else "drop"
-            term = design.layout.terms[changed].name
-        score = visit.score
-        moves.append(
-            SelectionStep(action, term, score.rank, score.deviance, value - values[-1] + final)
-        )
-    return tuple(moves)

@@ -24,11 +24,10 @@ def selection(path: Selection, *, axes: object = None) -> Figure:
         One for each panel; by default a new figure. A search by AIC draws that in place of Cp.
     """
     canvas.require(path, Selection, "selection", "the result of bh.selection_path")
-    table = path.tidy()
-    along, label, shown = "step", "Step", [path.criterion]
+    table, shown = path.tidy(), path._shown_criteria()
+    along, label = "step", "Step"
     if path.subsets:
         along, label = "size", "Coefficients, apart from the intercept"
-        shown = ["aic" if path.criterion == "aic" else "cp", "bic", "adj_r_squared"]
     panels: list[Axes] = canvas.panels(axes, len(shown), (4.2, 3.6))
     for ax, name in zip(panels, shown, strict=True):
         x, y = table[along].to_numpy(), table[name].to_numpy()
