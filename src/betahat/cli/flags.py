@@ -4,12 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Annotated, Any, TypeAlias, get_args, is_typeddict
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, is_typeddict
 
 from typer import Argument, Option
 
+import betahat as bh
 from betahat.base.options import declared
-from betahat.cli.values import read_neighbors, read_numbers, read_order, read_priors
+from betahat.cli.values import read_numbers, read_order, read_priors
+
+if TYPE_CHECKING:
+    from betahat.sources import Source
 
 FormulaArgument: TypeAlias = Annotated[
     str, Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ x + log(z)".')
@@ -25,12 +29,19 @@ DataArgument: TypeAlias = Annotated[
 ModelArgument: TypeAlias = Annotated[
     str, Argument(metavar="MODEL", help="A file written by --save.")
 ]
+ExponentiateFlag: TypeAlias = Annotated[
+    bool, Option("--exponentiate", help="Give odds, rate or risk ratios, as the link allows.")
+]
 JsonFlag: TypeAlias = Annotated[bool, Option("--json", help="Print one strict JSON object.")]
 ReportFlag: TypeAlias = Annotated[
     str | None, Option(metavar="FILE", help="Write a self-contained HTML page.")
 ]
 PositiveFlag: TypeAlias = Annotated[
     str | None, Option(metavar="LABEL", help="The class that counts as the event.")
+]
+ScaleFlag: TypeAlias = Annotated[
+    str | None,
+    Option(metavar="response|original", help="original judges a fit to log(y) by y itself."),
 ]
 TestFlag: TypeAlias = Annotated[
     float | None,
@@ -73,6 +84,10 @@ class FileFlags:
     footer: Annotated[int | None, _flag("LINES", "How many last lines are not rows.")] = None
     text: Annotated[list[str] | None, _flag("COLUMN", "Read as categories. Repeatable.")] = None
     missing: Annotated[list[str] | None, _flag("TEXT", "Means missing. Repeatable.")] = None
+
+    def source(self, data: str) -> "Source":
+        """Read data as these flags say."""
+        return bh.source(data, **given(self))
 
 
 @dataclass(frozen=True)
@@ -120,8 +135,8 @@ class FamilyFlags:
         if self.order is not None:
             options["order"] = read_order(self.order)
         if self.penalty is not None:
-            several = "or several to choose from, as '1,0.1,0.01'"
-            options["penalty"] = read_numbers("--penalty", self.penalty, several)
+            usage = "--penalty takes a number, or several to choose from, as '1,0.1,0.01'"
+            options["penalty"] = read_numbers(self.penalty, float, usage)
         return options
 
 
@@ -162,9 +177,11 @@ class ModelFlags:
         """Return the keywords that were given."""
         options = _with_folds(given(self))
         if self.tau is not None:
-            options["tau"] = read_numbers("--tau", self.tau, "or several, as '0.1,0.5,0.9'")
-        if self.k is not None:
-            options["k"] = read_neighbors(self.k)
+            usage = "--tau takes a number, or several, as '0.1,0.5,0.9'"
+            options["tau"] = read_numbers(self.tau, float, usage)
+        if self.k is not None and self.k != "auto":
+            usage = "--k takes a whole number, several to choose from, as '1,5,25', or auto"
+            options["k"] = read_numbers(self.k, int, usage)
         if self.priors is not None:
             options["priors"] = read_priors(self.priors)
         return options

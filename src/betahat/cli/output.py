@@ -7,13 +7,14 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from betahat.base.display import Grid, Summary, printable
+from betahat.store.destinations import replacing
 
 LENIENT = "betahat.lenient"  # an error handler for streams that cannot encode everything
 
@@ -79,6 +80,11 @@ def show(*summaries: Summary) -> None:
 def show_json(result: object) -> None:
     """Write a result to stdout as strict JSON, in which a number that is not finite is null."""
     print(json.dumps(_strict(result), indent=2, allow_nan=False), flush=True)
+
+
+def opened(path: str) -> AbstractContextManager[IO[bytes]]:
+    """Open the file of `--output`, or stdout if it is "-"."""
+    return nullcontext(sys.stdout.buffer) if path == "-" else replacing(path)
 
 
 def evaluation_as_json(judged: "Evaluation") -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Stream a source's rows, with predictions added, to CSV or Parquet."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count
@@ -15,6 +14,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import printable
 from betahat.base.errors import DataError, collecting_warnings, counted, listing, warn
 from betahat.base.notes import unsaid
+from betahat.cli import output
 from betahat.design import Scorer, Unseen
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
@@ -25,7 +25,7 @@ from betahat.results.model import Columns, Model, has_classes
 from betahat.results.reasons import Reasons
 from betahat.sources import Batch, Source, Table, is_missing
 from betahat.sources.originals import as_series, side_by_side
-from betahat.store.destinations import PARQUET_ENDINGS, replacing
+from betahat.store.destinations import PARQUET_ENDINGS
 
 Runs: TypeAlias = Iterator[tuple[pa.RecordBatch, pl.DataFrame]]
 
@@ -68,10 +68,7 @@ def write_predictions(
         runs = ((batch, _as_frame(values.T, added.names, model)) for batch, values in pairs)
         if reasons:
             runs = ((batch, reasons.named(new, added.prefix)) for batch, new in runs)
-        if path == "-":
-            _write_csv(runs, sys.stdout.buffer, ",")
-            return
-        with replacing(path) as stream:
+        with output.opened(path) as stream:
             if as_parquet:
                 _write_parquet(runs, stream)
             else:

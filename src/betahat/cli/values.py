@@ -36,26 +36,13 @@ def read_order(text: str) -> list[str]:
         ) from None
 
 
-def read_numbers(flag: str, text: str, several: str) -> float | list[float]:
-    """Read `0.1`, or `1,0.1,0.01`. A refusal says what `several` are for."""
+def read_numbers(text: str, kind: type[float], usage: str) -> float | list[float]:
+    """Read one number of a `kind`, or several such as `1,0.1,0.01`. A refusal gives the `usage`."""
     try:
-        numbers = [float(piece) for piece in text.split(",")]
+        numbers = [kind(piece) for piece in text.split(",")]
     except ValueError:
-        raise bh.BetahatError(f"{flag} takes a number, {several}, not {text!r}.") from None
+        raise bh.BetahatError(f"{usage}, not {text!r}.") from None
     return numbers if len(numbers) > 1 else numbers[0]
-
-
-def read_neighbors(text: str) -> int | list[int] | str:
-    """Read `5`, `1,5,25` or `auto`."""
-    if text == "auto":
-        return text
-    try:
-        counts = [int(piece) for piece in text.split(",")]
-    except ValueError:
-        raise bh.BetahatError(
-            f"--k takes a whole number, several to choose from, as '1,5,25', or auto, not {text!r}."
-        ) from None
-    return counts if len(counts) > 1 else counts[0]
 
 
 def model_list(text: str) -> "list[str | Spec]":

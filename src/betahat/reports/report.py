@@ -34,7 +34,7 @@ from betahat.reports.units import scale_of
 from betahat.results.fit import Fit, as_fit, model_of
 from betahat.results.model import Model, has_classes, with_threshold
 from betahat.sources import Table, as_source
-from betahat.store.destinations import NEVER_A_PAGE, FilePath, replacing, require_safe
+from betahat.store.destinations import FilePath, replacing, require_safe_page
 
 _GIVEN = "The threshold was given for this report."
 _COMPARISON = "Comparison of models"
@@ -49,7 +49,7 @@ class Report(Displayed):
 
     def save(self, path: FilePath) -> None:
         """Write the page, in place of any file there only once it is complete."""
-        require_safe("report", path, writes="an HTML page", never=NEVER_A_PAGE)
+        require_safe_page("report", path)
         with replacing(path) as stream:
             stream.write(self.html.encode())
 
@@ -122,7 +122,7 @@ def report(
         )
     if path is not None:
         inputs = (str(each) for each in (data, test) if _is_path(each))
-        require_safe("report", path, *inputs, writes="an HTML page", never=NEVER_A_PAGE)
+        require_safe_page("report", path, *inputs)
     aims = {"cost_fp": cost_fp, "cost_fn": cost_fn, "sensitivity": sensitivity}
     chosen = _given_threshold(result, threshold, {k: v for k, v in aims.items() if v is not None})
     if test is not None and not isinstance(result, Fit):

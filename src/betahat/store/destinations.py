@@ -14,7 +14,6 @@ CSV_ENDINGS = (".csv", ".tsv", ".txt")
 PARQUET_ENDINGS = (".parquet", ".pq")
 OTHER_DATA_ENDINGS = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".gz", ".zip")
 DATA_ENDINGS = (*CSV_ENDINGS, *PARQUET_ENDINGS, *OTHER_DATA_ENDINGS)
-NEVER_A_PAGE = (".json", *DATA_ENDINGS)
 
 _MODEL_HEADING = re.compile(rb'"format"\s*:\s*"betahat-model"')
 _HEADING_BYTES = 1 << 16
@@ -37,6 +36,11 @@ def require_safe(
         )
     if not os.path.isdir(folder := os.path.dirname(name) or "."):
         raise BetahatError(f"{flag} {path!r} cannot be written: there is no folder {folder!r}.")
+
+
+def require_safe_page(flag: str, path: FilePath, *inputs: str) -> None:
+    """Do as `require_safe` for the path of a report."""
+    require_safe(flag, path, *inputs, writes="an HTML page", never=(".json", *DATA_ENDINGS))
 
 
 def require_model_or_nothing(path: FilePath) -> None:
