@@ -287,3 +287,9 @@ def test_strict_passes_a_healthy_file_and_writes_nothing_of_another(shell):
         )
     assert Path("out.csv").read_text() == "earlier"
     assert shell("predict i.json new.csv").err.count("Warning") == 1
+
+
+def test_strict_takes_chosen_rows(shell):
+    assert shell('fit "mpg ~ weight" example:auto --save w.json').status == 0
+    chosen = shell('predict w.json example:auto --where "weight > 5000" --strict')
+    assert (chosen.status, len(chosen.rows), chosen.err) == (0, 2, "")

@@ -54,7 +54,8 @@ def write_predictions(
     added = _named_apart(predictions, model.name, source.names if kept is None else kept)
     as_parquet = path.lower().endswith(PARQUET_ENDINGS)
     with open_for(added.base.reads, source, added.columns) as table:
-        notes = unsaid(table.notes, model.notes)
+        # Rows that --where leaves out were asked to be, so they are nothing to warn of.
+        notes = unsaid(table.notes, [*model.notes, *(rule.note for rule in source.rules)])
         if strict:
             _require_quiet(added.scorer, table, notes)
         warn(*notes)
