@@ -14,7 +14,7 @@ import betahat as bh
 from betahat.base.bands import in_reading_order
 from betahat.base.levels import order_labels
 from betahat.reports.meanings import EMPTY
-from betahat.reports.sections import checks, estimates
+from betahat.reports.sections import checks, estimates, what_was_fitted
 
 AGES = ["<25", "25-29", "30-35", ">35"]
 
@@ -135,3 +135,11 @@ def test_a_lasso_shows_every_slope_and_only_test_rows_are_held_out():
     assert set(estimates(fit._model, data).grids[0].columns["term"]) == kept
     assert f"20 of the {len(kept)} that are not zero" in str(fit)
     assert not re.search("(?i)held.out", text_of(bh.report(fit, data)))
+
+
+@pytest.mark.parametrize("options", [{"cluster": "age"}, {"strata": "age"}])
+def test_other_errors_are_not_called_classical(options):
+    with quietly():
+        facts = dict(what_was_fitted(bh.ols("y ~ flag", loans(), **options)._model).facts)
+    assert "'age'" in facts["Options"]
+    assert "classical" not in str(facts)

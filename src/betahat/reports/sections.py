@@ -41,6 +41,7 @@ from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.results.summaries import coefficient_grid
 
+_DEFAULT_VCOV = ("vcov", "classical")
 _MOST_MEANINGS = 20
 _MOST_RANDOM_EFFECTS = 8
 _MOST_PREDICTORS = 4
@@ -61,7 +62,9 @@ def what_was_fitted(model: Model) -> Section:
         f"{', and random effects' if design.random else ''}. "
         f"It was fitted on {counted(model.nobs, 'row')}."
     )
-    options = ", ".join(f"{k}={v!r}" for k, v in model.options.items() if v is not None)
+    # vcov= stays at its default when clusters or a survey's design choose the errors.
+    stated = {k: v for k, v in model.options.items() if v is not None and (k, v) != _DEFAULT_VCOV}
+    options = ", ".join(f"{k}={v!r}" for k, v in stated.items())
     facts = [("Model", f"{model.title} ({model.name})")]
     facts += [(name, with_known(value, design)) for name, value in model.facts()]
     if options:
