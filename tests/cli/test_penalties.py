@@ -53,3 +53,8 @@ def test_predict_warns_of_rows_that_separation_makes_certain(shell, tmp_path):
     (tmp_path / "d.csv").write_text("y,g\n0,a\n0,a\n0,b\n1,b\n1,b\n")
     shell('fit "y ~ g" d.csv --save m.json')
     assert "2 rows a probability of exactly 0 or 1" in shell("predict m.json d.csv").err
+
+
+def test_json_has_the_tuning_of_k_too(shell):
+    result = shell('fit "Species ~ ." example:iris --model knn --k 1,5 --json').json
+    assert result["tuning"] == bh.knn("Species ~ .", "example:iris", k=[1, 5]).tuning().to_dicts()

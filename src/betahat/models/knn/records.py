@@ -133,6 +133,9 @@ class NeighborModel(Model):
         """Return (2, ks, rows) from one search: the loss of `error_name`, and one to break ties."""
         return np.array([(self.score_each(block, ks)[:, 0] - block.y) ** 2] * 2)
 
+    def other_tables(self) -> dict[str, dict[str, Any]]:
+        return {} if self.curve is None else {"tuning": self.tuning_columns()}
+
     def tuning_columns(self) -> dict[str, Any]:
         """Return the columns of the fit's `tuning`."""
         if (curve := self.curve) is None:
