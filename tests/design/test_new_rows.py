@@ -96,8 +96,10 @@ def test_a_saved_model_holds_no_trace_of_a_pooled_label(tmp_path):
         bh.save(fit, tmp_path / "m.json")
         saved.append(re.findall('"design": .*', (tmp_path / "m.json").read_text()))
     assert saved[0] == saved[1] != []
-    with pytest.raises(UnseenLevelError, match="pooled count as unseen"):
+    with pytest.raises(UnseenLevelError, match=r"rare or unseen level .* pooled count as unseen"):
         fit.predict({"term": ["t 2"]}, unseen="error")
+    with pytest.warns(bh.BetahatWarning, match=r"Rare or new in 'term'.* pooled count as unseen"):
+        fit.predict({"term": ["t 2"]}, unseen="missing")
 
 
 @pytest.mark.parametrize("offset", ["log(e)", "log(e / 12)", "log(e) - log(12)", "noise + log(e)"])

@@ -63,11 +63,11 @@ class _Skipped(NamedTuple):
         unseen = NewLabels.of(design, complete if len(complete) > n_scored else complete[:0])
         return cls(len(batch) - n_scored, _counts(absent.items()), unseen)
 
-    def note(self) -> str:
+    def note(self, design: Encoding) -> str:
         causes = {"missing values": self.missing, "unseen levels": self.unseen.counts}
         why = " and ".join(f"{cause} ({by_column(n)})" for cause, n in causes.items() if n)
         left = f"Left {counted(self.n_rows, 'row')} without a prediction, for {why}."
-        return " ".join([left, *self.unseen.names()])
+        return " ".join([left, *self.unseen.names(design)])
 
 
 class _StandIns(NamedTuple):
@@ -101,7 +101,7 @@ class _Warnings(NamedTuple):
         reader = reader_of(design)
         ranges = reader.ranges
         if self.skipped:
-            warn(self.skipped.note(), kind="unscored_rows")
+            warn(self.skipped.note(design), kind="unscored_rows")
         if self.stand_ins:
             filled, new = self.stand_ins.notes(design)
             warn(*filled, kind="imputed")

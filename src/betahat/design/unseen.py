@@ -14,7 +14,7 @@ from betahat.base.levels import label_text
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import as_labels, evaluate
 from betahat.design.missing.complete_cases import either
-from betahat.design.variables import RareLabels, Variable
+from betahat.design.variables import POOLED_ARE_UNSEEN, RareLabels, Variable
 from betahat.sources.batch import Batch, Column, is_missing
 
 # None refuses a new level, unless `impute`, `lump` or a penalty has given it a prediction.
@@ -134,9 +134,14 @@ class NewLabels:
         """The number of rows with a new label, by factor."""
         return {name: own.n_rows for name, own in self.tallies.items()}
 
-    def names(self) -> list[str]:
+    def names(self, design: Encoding) -> list[str]:
         """Name them, in a sentence for each factor."""
-        return [f"New in {name!r}: {own.named()}." for name, own in self.tallies.items()]
+        pooled = {v.expr.text for v in design.variables if v.has_rare_labels} & {*self.tallies}
+        sentences = [
+            f"{'Rare or new' if name in pooled else 'New'} in {name!r}: {own.named()}."
+            for name, own in self.tallies.items()
+        ]
+        return [*sentences, POOLED_ARE_UNSEEN] if pooled else sentences
 
     def notes(self, design: Encoding) -> list[str]:
         """Say how they were scored, unless they are as few as the training rows' rare labels."""

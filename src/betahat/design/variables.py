@@ -28,6 +28,10 @@ from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
 _MOST_DAYS = 1e7
+POOLED_ARE_UNSEEN = (
+    "Labels that lump= pooled count as unseen, since a fit keeps no list of them. Leave unseen= "
+    "out to score them."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +157,11 @@ class Variable:
         alone, levels = as_labels(column[index : index + 1]), self.levels or ()
         label = self.as_written(alone.labels[alone.codes[0]])
         way_out = "A model fitted with lump= or impute=True scores them, unless told otherwise."
+        kind = "unseen"
         if self.has_rare_labels:
-            way_out = "Labels that lump= pooled count as unseen; leave unseen= out to score them."
+            kind, way_out = "rare or unseen", POOLED_ARE_UNSEEN
         return UnseenLevelError(
-            f"{self.expr.text!r} has the unseen level {label!r} in {batch.row_name(index)}."
+            f"{self.expr.text!r} has the {kind} level {label!r} in {batch.row_name(index)}."
             f"{suggestion(label_text(label), map(label_text, levels))} The model knows "
             f"{listing(levels)}. Correct it, refit with it, or pass unseen='missing' to "
             f"leave such rows out. {way_out}"
