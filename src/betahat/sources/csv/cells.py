@@ -162,7 +162,8 @@ def split(
     """Parse the columns at `indices`, and count the empty rows skipped. None if rows are ragged.
 
     Columns are named by their index. Those in `plain` get that type if Arrow can parse all their
-    cells as it, or as `missing`. All others get the type `text`.
+    cells as it, or as `missing`. All others get the type `text`. Each is one array, except for
+    floats, which are left in pieces for the caller to copy once.
     """
     data = unpadded(chunk, layout.separator)
     as_text = {str(index): text for index in indices or [0]}
@@ -197,7 +198,7 @@ def _has_blank_row(table: pa.Table) -> bool:
     for column in sorted(table.columns, key=lambda column: column.type != pa.float64()):
         if not blank.any():
             break
-        blank &= _are_blank(column.chunk(0))
+        blank &= np.concatenate([_are_blank(cells) for cells in column.chunks if len(cells)])
     return bool(blank.any())
 
 
@@ -252,4 +253,8 @@ def _parse(
     except pa.ArrowInvalid as error:
         found = re.match(r"In CSV column #(\d+)", str(error))
         return found[1] if found else ""
-    return table.select(list(types)).combine_chunks()
+    table = table.select(list(types))
+    if table.column(0).num_chunks < 2:
+        return table
+    joined = [c if c.type == pa.float64() else c.combine_chunks() for c in table.columns]
+    return pa.table(joined, names=list(types))

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.arrays import Array, Bools, Floats, Ints
 from betahat.base.levels import Label
-from betahat.sources.batch import EXACT_WHOLE, Column, Labels, Use, has_long_integers
+from betahat.sources.batch import Column, Labels, Use, has_long_integers
 from betahat.sources.csv.cells import FileChunk
 from betahat.sources.csv.missing import MissingCodes, are_filled
 from betahat.sources.frames.arrow_columns import arrow_column, dictionary_codes
@@ -28,6 +28,7 @@ READINGS = DECIMAL_MARKS + DATE_ORDERS  # all but "text"
 THOUSANDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
 
 MOST_DISTINCT = 1000
+_TOP_ROWS = 64  # of a chunk, which give the `values` of a column that Arrow converted
 _MARK_CLUES = {"two marks": r",.*[.,]", "like 1.200": THOUSANDS[0], "like 950": THOUSANDS[1]}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
 # Integers that print exactly as they were written, and so lose nothing as labels.
@@ -83,32 +84,64 @@ class Evidence:
 Examined = tuple[Evidence, dict[str, Column]]
 
 
-def examine_floats(values: Floats, mark: str, chunk: FileChunk) -> Examined | None:
-    """Examine a column that Arrow parsed as floats. None if its text is needed to decide."""
-    present, whole, sizes = values == values, values == np.rint(values), np.abs(values)
-    filled, other = int(np.count_nonzero(present)), "," if mark == "." else "."
-    evidence = Evidence(filled, values=set(values[:64][present[:64]].tolist()))
-    evidence.read[mark], evidence.read[other] = filled, int(np.count_nonzero(whole))
+def examine_floats(columns: Floats, mark: str, chunk: FileChunk) -> list[Examined | None]:
+    """Examine columns that Arrow parsed as floats, giving None where the text is needed to decide.
 
-    def first(where: Bools) -> Cell | None:
-        row = int(where.argmax())
-        return Cell(f"{values[row]:.15g}".replace(".", mark), chunk, row) if where[row] else None
+    Each row of `columns` is one of them, and is overwritten if it holds integers. They are taken
+    together because threads that make many short calls mostly wait for the interpreter lock.
+    """
+    other, n_rows = "," if mark == "." else ".", columns.shape[1]
+    n_filled, n_whole = _counts(columns == columns), _counts(columns == np.rint(columns))
+    filled_at = _first_rows(columns, lambda x: x == x, n_filled > 0)
+    nonzero_at = _first_rows(columns, lambda x: np.abs(x) > 0, n_filled > 0)
+    # A smaller number may have been written as 1e-07, which shows no decimal mark.
+    fraction_at = _first_rows(
+        columns, lambda x: (x != np.rint(x)) & (np.abs(x) >= 1e-4), n_whole < n_filled
+    )
 
-    if cell := first(present):
-        evidence.firsts, evidence.lengths = dict.fromkeys(DATE_ORDERS, cell), {0}
-    if cell := first(sizes > 0):
-        evidence.signs[""] = cell
-    if evidence.read[other] < filled:
-        # A smaller number may have been written as 1e-07, which shows no decimal mark.
-        if not (cell := first(~whole & (sizes >= 1e-4))):
+    def examine(index: int, filled: int, whole: int) -> Examined | None:
+        values = columns[index]
+        cells = {
+            row: Cell(f"{values.item(row):.15g}".replace(".", mark), chunk, row)
+            for row in {filled_at[index], nonzero_at[index], fraction_at[index]} - {-1}
+        }
+        top = values[:_TOP_ROWS].tolist()
+        evidence = Evidence(filled, values={x for x in top if x == x})
+        evidence.read[mark], evidence.read[other] = filled, whole
+        if cell := cells.get(filled_at[index]):
+            evidence.firsts, evidence.lengths = dict.fromkeys(DATE_ORDERS, cell), {0}
+        if cell := cells.get(nonzero_at[index]):
+            evidence.signs[""] = cell
+        if whole < filled:
+            if not (cell := cells.get(fraction_at[index])):
+                return None
+            evidence.firsts[other] = cell
+        elif has_long_integers(values):
             return None
-        evidence.firsts[other] = cell
-    elif (sizes >= EXACT_WHOLE).any():
-        return None
-    elif filled == len(values):
-        return evidence, {mark: values.astype(np.int64)}
-    evidence.fractional = set(DECIMAL_MARKS)
-    return evidence, {mark: values}
+        elif filled == n_rows:
+            integers = values.view(np.int64)  # a copy would leave the floats' memory in use
+            integers[:] = values
+            return evidence, {mark: integers}
+        evidence.fractional = set(DECIMAL_MARKS)
+        return evidence, {mark: values}
+
+    return list(map(examine, range(len(columns)), n_filled.tolist(), n_whole.tolist()))
+
+
+def _counts(flags: Bools) -> Ints:
+    """Count the flags in each row, several times as fast as `count_nonzero` along an axis."""
+    counts: Ints = np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)
+    return counts
+
+
+def _first_rows(columns: Floats, test: Callable[[Floats], Bools], possible: Bools) -> list[int]:
+    """Find where each column first passes a test, or -1. That is usually near the top."""
+    rows = np.full(len(columns), -1)
+    for stop in (_TOP_ROWS, None):
+        sought = np.flatnonzero(possible & (rows < 0))
+        passed = test(columns[sought, :stop])
+        rows[sought] = np.where(passed.any(axis=1), passed.argmax(axis=1), -1)
+    return list(rows.tolist())
 
 
 def examine_ids(
@@ -123,7 +156,8 @@ def examine_ids(
     # A shape with a digit stands for other cells than itself.
     if not all(text in missing.spellings and "1" not in text for text in others):
         return None
-    examined = examine_floats(missing.blanked(read_matching(shapes, _PLAIN_INTEGER)), mark, chunk)
+    values = missing.blanked(read_matching(shapes, _PLAIN_INTEGER))
+    (examined,) = examine_floats(values[None], mark, chunk)
     if examined and examined[0].filled:
         # The first cell that is not a date is the first of all.
         examined[0].firsts["integer"] = examined[0].firsts["dmy"]
@@ -141,7 +175,7 @@ def examine_dates(cells: pa.Array, chunk: FileChunk) -> Examined:
         evidence.firsts = dict.fromkeys(
             DECIMAL_MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), chunk, row)
         )
-        evidence.values, evidence.lengths = set(days[present][:64].tolist()), {0}
+        evidence.values, evidence.lengths = set(days[present][:_TOP_ROWS].tolist()), {0}
     return evidence, dict.fromkeys(DATE_ORDERS, days)
 
 

@@ -39,7 +39,6 @@ from betahat.sources.csv.lines import block_bytes
 from betahat.sources.csv.missing import MISSING, NO_NUMBER, MissingCodes, is_no_number
 from betahat.sources.files.paths import ENCODING
 from betahat.sources.files.spool import Spool, closing_on_error
-from betahat.sources.frames.arrow_columns import arrow_column
 from betahat.sources.table import NoRowsError, Source, Table
 
 T = TypeVar("T")
@@ -296,26 +295,37 @@ class TextSource(Source):
             return piece, {}
         table, piece.n_empty = cells
         piece.n_rows = table.num_rows
-        examined = {}
-        for name, index in own.items() if table.num_rows else ():
-            if found := self._examine_column(name, table.column(str(index)).chunk(0), piece):
-                examined[name] = found
-            else:
-                rest = {n: dtype for n, dtype in plain.items() if n != name}
-                return self._examine(indices, rest, piece)
+        found = self._examine_table(table, own, piece) if table.num_rows else {}
+        examined = {name: each for name, each in found.items() if each}
+        if unsettled := found.keys() - examined.keys():
+            rest = {name: dtype for name, dtype in plain.items() if name not in unsettled}
+            return self._examine(indices, rest, piece)
         return piece, examined
 
-    def _examine_column(self, name: str, cells: pa.Array, piece: FileChunk) -> Examined | None:
-        """Examine a column as Arrow parsed it. None if it must be parsed again, as text."""
+    def _examine_table(
+        self, table: pa.Table, indices: Mapping[str, int], piece: FileChunk
+    ) -> dict[str, Examined | None]:
+        """Examine columns as Arrow parsed them. None if one must be parsed again, as text."""
         mark, missing = self._layout.decimal, self._missing
-        if pa.types.is_timestamp(cells.type):
-            return examine_dates(cells, piece)
-        if cells.type == pa.float64():
-            values = missing.blanked(np.asarray(arrow_column(cells)))
-            return examine_floats(values, mark, piece)
-        if cells.type == pa.string():
-            return examine_ids(cells, missing, mark, piece)
-        return examine_text(cells, missing, self._uses.get(name, Use()), piece)
+        types = dict(zip(table.column_names, table.schema.types, strict=True))
+        found: dict[str, Examined | None] = dict.fromkeys(indices)
+        floats = {}
+        for name, index in indices.items():
+            if types[str(index)] == pa.float64():
+                floats[name] = str(index)
+                continue
+            cells = table.column(str(index)).chunk(0)
+            if pa.types.is_timestamp(cells.type):
+                found[name] = examine_dates(cells, piece)
+            elif cells.type == pa.string():
+                found[name] = examine_ids(cells, missing, mark, piece)
+            else:
+                found[name] = examine_text(cells, missing, self._uses.get(name, Use()), piece)
+        if floats:
+            stack = table.select(list(floats.values())).to_tensor(null_to_nan=True, row_major=False)
+            columns = missing.blanked(stack.to_numpy().T)
+            found.update(zip(floats, examine_floats(columns, mark, piece), strict=True))
+        return found
 
 
 def _add_chunk(parsed: _Parse, examined: Mapping[str, Examined], n_rows: int) -> None:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+import numpy as np
 from zlib_ng import zlib_ng
 
 from betahat.base.errors import BetahatError, DataError, suggestion
@@ -281,7 +282,7 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
     decoder = bare_returns = None
     for block in file.blocks(size):
         # ASCII reads the same in every encoding detected, so the choice waits for other bytes.
-        if encoding or not block.isascii() or b"\0" in block:
+        if encoding or not _is_ascii_text(block):
             encoding = encoding or _detect(block)
             if encoding is None:
                 raise not_a_table(file.name)
@@ -298,6 +299,11 @@ def utf8_blocks(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
         elif bare_returns:
             block = _RETURN_OR_QUOTED.sub(lambda found: found[1] or b"\n", block)
         yield block
+
+
+def _is_ascii_text(block: bytes) -> bool:
+    """Whether every byte is from 1 to 127, found in one look that lets other threads run."""
+    return bool(np.frombuffer(block, np.int8).min(initial=1) > 0)
 
 
 def not_a_table(name: str) -> DataError:
