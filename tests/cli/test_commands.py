@@ -262,3 +262,11 @@ def test_examples_version_and_the_lines_in_the_help_run(shell):
     for command in ("", "fit", "predict", "evaluate", "compare"):
         lines = re.findall(r"^ +betahat (.+)", shell(f"{command} --help").out, re.MULTILINE)
         assert lines and [shell(line).status for line in lines] == [0] * len(lines)
+
+
+def test_a_refused_report_leaves_the_saved_model(shell):
+    assert shell('fit "mpg ~ year" example:auto --save m.json').status == 0
+    before = Path("m.json").read_bytes()
+    failed = shell('fit "mpg ~ weight" example:auto --by origin --save m.json --report r.html')
+    assert "is for one fit" in failed.refusal
+    assert Path("m.json").read_bytes() == before

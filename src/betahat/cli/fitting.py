@@ -80,10 +80,10 @@ def fit(
     findings = bh.check(fitted, source) if check else None
     unseen = None if held is None else for_new_levels(fitted)
     judged = None if held is None else bh.evaluate(fitted, held, unseen=unseen)
+    if report is not None:  # first, so that a refused report leaves any saved model as it was
+        bh.report(fitted, source, report, test=held, unseen=unseen)
     if save is not None:
         bh.save(fitted, save)
-    if report is not None:
-        bh.report(fitted, source, report, test=held, unseen=unseen)
     if not as_json:
         output.show(summary, *(each.summary() for each in (findings, judged) if each is not None))
         return
@@ -152,12 +152,12 @@ def compare(
             scale=units,
             unseen=for_new_levels(best),
         )
-    if save is not None:
-        bh.save(best, save)
     if report is not None:
         from betahat.reports.report import comparison_report
 
         comparison_report(compared, best, source, judged).save(report)
+    if save is not None:
+        bh.save(best, save)
     if not as_json:
         summary = compared.summary()
         # No fit's summary comes before this one to say how the file was read.
