@@ -143,3 +143,13 @@ def test_a_lasso_reads_only_what_it_uses(source, tmp_path):
     spoilt = data.with_columns(noise=None, job=pl.lit("new"))
     assert said(fit.predict, spoilt) == []
     assert_allclose(fit.predict(spoilt, unseen="error"), expected)
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [bh.evaluate, bh.marginal_effects, lambda fit, rows, **how: fit.recalibrate(rows, **how)],
+)
+def test_rows_that_all_have_new_levels_are_not_called_none(verb):
+    fit = bh.poisson("y ~ noise + term", loans())
+    with pytest.raises(bh.BetahatError, match="every complete row has a level"):
+        verb(fit, loans().with_columns(term=pl.lit("other")), unseen="missing")

@@ -107,6 +107,11 @@ def without_unseen(
     known = partial(known_levels, design, response=response, refuse=unseen == "error")
     again = look(found.table.where(known))
     before = found.census
+    if before.n_rows and not again.census.n_rows:
+        raise DataError(
+            "No rows are left: every complete row has a level that the model was not fitted on. "
+            "Check how the labels are written, or fit to rows that have them too."
+        )
     n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
     census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
     if design.roles.counts in found.table.fields:
