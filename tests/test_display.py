@@ -1,9 +1,10 @@
 """How numbers are written in a table."""
 
 import numpy as np
+import polars as pl
 import pytest
 
-from betahat.base.display import Grid, cells_of
+from betahat.base.display import Grid, cells_of, frame
 
 
 def written(values, heading="x"):
@@ -42,3 +43,12 @@ def test_every_number_keeps_three_digits_and_the_largest_five():
         assert errors.max() <= 5e-3
         assert np.abs(values).max() < 1e-4 or errors[np.abs(values).argmax()] <= 5e-5
         assert len({len(text.partition(".")[2]) for text in texts if "e" not in text}) <= 1
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 3, 1_000])
+def test_a_frame_keeps_the_types_of_its_arrays_at_any_length(n_rows):
+    floats = np.resize([np.nan, 1.0, -np.inf], n_rows)
+    columns = {"double": floats, "single": floats.astype("f4"), "whole": np.arange(n_rows)}
+    found, expected = frame(columns), pl.DataFrame(columns)
+    assert found.schema == expected.schema
+    assert found.equals(expected)

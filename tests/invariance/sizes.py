@@ -43,6 +43,7 @@ SHRUNK = {
     # Learning the design
     "HEAD_START_ROWS": 100,
     "CENSUS_STACKED_VALUES": 700,
+    "LISTED_FLOATS": 2,
     "CHECKSUM_CACHED_LABELS": 1,
     "CACHED_LEVELS": 1,
     "CENTRE_FEWEST_ROWS": 15,

@@ -72,6 +72,8 @@ SHARED_PREDICTION_ROWS = 512
 HEAD_START_ROWS = 250_000
 # Short columns are stacked, and summarised this many values at a time.
 CENSUS_STACKED_VALUES = 50_000
+# A result's column of up to so many floats reaches Polars sooner as a list.
+LISTED_FLOATS = 30
 # The most labels of a column whose hashes are cached.
 CHECKSUM_CACHED_LABELS = 10_000
 # Past this many levels, looking them up in a cache saves little of a fit's time.

@@ -21,6 +21,7 @@ from betahat.base.levels import Label, label_text, loose_text
 from betahat.sources.batch import Batch, Column, Labels
 
 _STIR = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_SHIFT, _SECOND_SHIFT = np.uint64(32), np.uint64(29)
 _SPARE_BITS = np.uint64(12)  # a float's sign and exponent
 _BITS_OF_ONE = np.uint64(0x3FF << 52)
 _ID = "| "  # before the name of an absorbed column
@@ -68,9 +69,9 @@ def row_hashes(batch: Batch, names: Sequence[str]) -> Array:
         else:
             np.add(column, 0.0, out=spare.view(np.float64), dtype=np.float64)  # -0.0 becomes 0.0
         hashes ^= spare
-        hashes ^= np.right_shift(hashes, np.uint64(32), out=spare)
+        hashes ^= np.right_shift(hashes, _FIRST_SHIFT, out=spare)
         hashes *= _STIR
-        hashes ^= np.right_shift(hashes, np.uint64(29), out=spare)
+        hashes ^= np.right_shift(hashes, _SECOND_SHIFT, out=spare)
     return hashes
 
 

@@ -74,8 +74,8 @@ class Encoding:
         joint = replace(self, variables=own.variables, terms=own.terms, instruments=None)
         if not len(self.centre):
             return joint
-        centres = np.insert(self.column_centres, own.columns[0], own.centres)
-        return replace(joint, centre=np.append(centres, self.response_centre)[joint.layout.places])
+        centres = np.insert(self.joint_centres, own.columns[0], own.centres)
+        return replace(joint, centre=centres[joint.layout.places])
 
     @cached_property
     def absorbed(self) -> tuple[Grouping, ...]:
@@ -218,11 +218,16 @@ class Encoding:
         return self.centre if len(self.centre) else np.zeros(len(self.layout.places))
 
     @cached_property
-    def column_centres(self) -> Floats:
-        """What blocks subtract from each of the design's columns."""
+    def joint_centres(self) -> Floats:
+        """What blocks subtract from each of the design's columns, then from a numeric response."""
         centres = np.zeros(self.width + 1)
         centres[self.layout.places] = self._shifts
-        return centres[:-1]
+        return centres
+
+    @property
+    def column_centres(self) -> Floats:
+        """What blocks subtract from each of the design's columns."""
+        return self.joint_centres[:-1]
 
     @property
     def response_centre(self) -> float:

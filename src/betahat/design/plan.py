@@ -254,11 +254,11 @@ def expand(
 ) -> tuple[Terms, tuple[str, ...]]:
     """Expand a formula on a source's columns; also return those that only `.` brought in."""
     spelled = {source.resolve(name): name for name in formula.columns}
-    smoothed = [expr.name for expr in formula.smoothed if isinstance(expr, Name)]
-    unavailable = (*columns_of(formula.response), *formula.group_columns, *smoothed, *reserved)
-    taken = set(map(source.resolve, (*unavailable, *formula.first_stage_columns)))
-    dot = []
+    unavailable, dot = list(map(source.resolve, reserved)), []
     if formula.has_dot:
+        smoothed = [expr.name for expr in formula.smoothed if isinstance(expr, Name)]
+        placed = (*columns_of(formula.response), *formula.group_columns, *smoothed)
+        taken = {*map(source.resolve, (*placed, *formula.first_stage_columns)), *unavailable}
         dot = [name for name in source.names if name not in taken and name not in source.hidden]
     terms = formula.expand([spelled.get(name, name) for name in dot])
     if constants := [name for name in CONSTANTS if name in formula.text and not source.find(name)]:

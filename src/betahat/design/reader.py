@@ -40,9 +40,12 @@ def as_response(expr: Expr, classes: bool) -> list[Expr]:
     return [] if classes and isinstance(expr, Name) else [expr]
 
 
+_AS_VALUES, _AS_LABELS = Use(), Use(as_labels=True)
+
+
 def open_to_learn(source: Source, names: Collection[str], valued: Collection[str]) -> Table:
     """Open columns for a fit. Those not in `valued` serve only as labels."""
-    uses = {name: Use(as_labels=name not in valued) for name in names}
+    uses = {name: _AS_VALUES if name in valued else _AS_LABELS for name in names}
     table = source.open(names, uses=uses)
     if isinstance(source, Table):
         return table  # whoever opened it has settled the types, for every fit that shares it

@@ -49,6 +49,8 @@ class OrderedCholesky:
     @property
     def explaining_last(self) -> Floats:
         """The last column of `combinations`, which for a response is minus the estimates."""
+        if not self.levels:
+            return self.core[:, -1].copy()
         return self.combinations_of(np.array([len(self.squares) - 1]))[:, 0]
 
     def select(self, columns: Ints) -> "OrderedCholesky":
@@ -89,7 +91,7 @@ class OrderedCholesky:
             return Inverse(root @ root.T, self.levels)
         upper: Floats = lapack.dlauum(root, overwrite_c=True)[0]
         inverse = upper + upper.T
-        np.fill_diagonal(inverse, upper.diagonal())
+        inverse.flat[:: len(root) + 1] = upper.diagonal()
         return Inverse(inverse)
 
     def inverse(self) -> Floats:
@@ -147,7 +149,7 @@ def orthogonalize(
     The last `n_targets` columns are explained by the others and never by each other.
     """
     lengths = np.sqrt(np.abs(gram.diagonal()))
-    scales = np.where(lengths > 0, lengths, 1.0)
+    scales = np.where(lengths > 0.0, lengths, 1.0)
 
     def judge(columns: Ints, combinations: Floats, squares: Floats) -> tuple[Floats, Bools]:
         floor = np.vecdot(combinations.T, combinations.T) / tolerances.UNRESOLVED_AMPLIFICATION
@@ -209,20 +211,18 @@ def _all_at_once(gram: Floats, eligible: Bools, judge: _Judge) -> OrderedCholesk
     if not (lead := np.count_nonzero(eligible)):
         return None
     upper, failed = lapack.dpotrf(gram[:lead, :lead].T)
-    if failed or upper.diagonal().min() ** 2 * tolerances.UNRESOLVED_AMPLIFICATION < 1:
+    if failed or min(upper.diagonal().tolist()) ** 2 * tolerances.UNRESOLVED_AMPLIFICATION < 1:
         return None
     root = lapack.dtrtri(upper, overwrite_c=True)[0]
-    pivots = 1 / root.diagonal()
+    pivots = 1.0 / root.diagonal()
     combinations = np.eye(len(gram), order="F")
-    np.multiply(root, pivots, out=combinations[:lead, :lead])
-    explained = root.T @ gram[:lead, lead:]
-    combinations[:lead, lead:] = -root @ explained
+    combinations[:lead, :lead] = root * pivots
+    explained = root.T.dot(gram[:lead, lead:])
+    combinations[:lead, lead:] = -root.dot(explained)
     left = gram.diagonal()[lead:] - np.vecdot(explained.T, explained.T)
     squares = np.concatenate([pivots**2, left])
     amplification, aliased = judge(np.arange(len(gram)), combinations, squares)
-    if np.count_nonzero(
-        eligible & (aliased | (amplification >= tolerances.UNRESOLVED_AMPLIFICATION))
-    ):
+    if np.count_nonzero((aliased | (amplification >= tolerances.UNRESOLVED_AMPLIFICATION))[:lead]):
         return None
     independent = eligible & (amplification < tolerances.UNRESOLVED_AMPLIFICATION)  # and not NaN
     return OrderedCholesky(combinations, squares, amplification, independent, aliased)

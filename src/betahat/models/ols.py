@@ -60,7 +60,7 @@ class LeastSquaresModel(LinearModel):
 
     @property
     def dispersion(self) -> float:
-        return self.deviance / self.df_residual if self.df_residual > 0 else np.nan
+        return self.deviance / df if (df := self.df_residual) > 0 else np.nan
 
     @property
     def sigma(self) -> float:

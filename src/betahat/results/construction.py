@@ -27,7 +27,9 @@ def fitted_to(
 
 def one_equation(basis: Basis, coef: Floats, centred: Floats) -> dict[str, Any]:
     """Return the fields of a `LinearModel` with finite estimates, which are zero if aliased."""
-    coef = np.where(basis.aliased, np.nan, coef + 0.0)  # the sum leaves no negative zero
+    coef = coef + 0.0  # which leaves no negative zero
+    if basis.rank < basis.width:
+        coef[basis.aliased] = np.nan
     return {"coef": coef, "centred": centred[None], "basis": basis}
 
 

@@ -7,6 +7,7 @@ needs one pass, and factors stay coded throughout.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,13 @@ class Basis:
     # The exceptions: a null vector of the dependencies that leave gaps in interactions.
     empty_cells: Floats | None = None
 
-    @classmethod
-    def plain(cls, width: int) -> "Basis":
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def plain(width: int) -> "Basis":
         """Use the columns as they are."""
-        return cls(width, np.arange(width), np.arange(0), np.empty((0, width)))
+        kept = np.arange(width)
+        kept.flags.writeable = False  # fits share it
+        return Basis(width, kept, np.arange(0), np.empty((0, width)))
 
     @classmethod
     def without_empty(cls, is_empty: Bools) -> "Basis":
@@ -56,7 +60,7 @@ class Basis:
     @property
     def is_plain(self) -> bool:
         """Whether Z is X."""
-        return self.rank == self.width and not len(self.replaced)
+        return len(self.kept) == self.width and not len(self.replaced)
 
     @property
     def aliased(self) -> Bools:
@@ -177,15 +181,12 @@ def find_basis(
     gram, total_weight = first = _cross_products(
         rows, joint_products if response else _block_products
     )
-    if response:
-        rows = rows.map_blocks(Block.with_response)
     basis = Basis.plain(width)
     lengths = np.sqrt(gram.diagonal())
     penalty_rows = [_as_rows(root, lengths) for root in roots]
     for added in penalty_rows:  # whose rounding is all that a column of zeros has
         lengths = np.hypot(lengths, np.linalg.norm(added, axis=0))
-    rounding = _Rounding.of(design, lengths, total_weight, response)
-    rounding = rounding._replace(double=rounding.double + noise)
+    rounding = _Rounding.of(design, lengths, total_weight, response, noise)
     null_vector, dependencies = np.zeros(width), dict[int, Floats]()
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
         for added in map(basis.of_rows, penalty_rows):
@@ -204,7 +205,8 @@ def find_basis(
             basis = _improved(basis, found, doubtful, staying)
         if not n_doubtful:
             break
-        gram, _ = _cross_products(basis.view(rows), _block_products)
+        joint = rows.map_blocks(Block.with_response) if response else rows
+        gram, _ = _cross_products(basis.view(joint), _block_products)
     else:
         raise ConvergenceError(
             "The columns are too nearly collinear to tell apart. Drop some, or use poly() for "
@@ -254,7 +256,7 @@ def single_noise(design: Encoding, lengths: Floats, total_weight: float) -> Floa
 
 def require_no_overflow(squares: Floats) -> None:
     """Refuse columns whose sums of squares overflowed."""
-    if not np.isfinite(squares).all():
+    if np.count_nonzero(np.isfinite(squares)) < squares.size:
         raise DataError("Some terms are too large to square. Rescale the columns they come from.")
 
 
@@ -266,6 +268,8 @@ def _as_rows(root: Floats, lengths: Floats) -> Floats:
 
 
 def _without_response(joint: Basis) -> Basis:
+    if joint.is_plain:
+        return Basis.plain(joint.width - 1)
     own = joint.replaced < joint.rank - 1
     return Basis(
         joint.width - 1, joint.kept[:-1], joint.replaced[own], joint.combinations[own, :-1]
@@ -309,11 +313,14 @@ class _Rounding(NamedTuple):
 
     @classmethod
     def of(
-        cls, design: Encoding, lengths: Floats, total_weight: float, response: bool
+        cls,
+        design: Encoding,
+        lengths: Floats,
+        total_weight: float,
+        response: bool,
+        noise: Floats | float = 0.0,
     ) -> "_Rounding":
-        centres = design.column_centres
-        if response:
-            centres = np.append(centres, design.response_centre)
+        centres = design.joint_centres if response else design.column_centres
         # Rounding goes with the size of the values as stored, not with their spread.
         stored = lengths + np.abs(centres) * total_weight**0.5
         single = None
@@ -322,13 +329,13 @@ class _Rounding(NamedTuple):
             for item in design.layout.terms:
                 if any(design.variables[index].single for index in item.term.variables):
                     single[item.columns] = stored[item.columns] * tolerances.SINGLE_ROUNDING
-        return cls(stored * tolerances.TEXT_ROUNDING, single, lengths, total_weight**0.5)
+        return cls(stored * tolerances.TEXT_ROUNDING + noise, single, lengths, total_weight**0.5)
 
     def tolerance(self, basis: Basis) -> Callable[[Floats, Ints], Floats]:
         def within(combinations: Floats, columns: Ints) -> Floats:
             sizes = np.abs(basis.to_design(combinations.T))
             if self.single is None:
-                return sizes @ self.double
+                return np.asarray(sizes.dot(self.double))
             # A float32 column with a large offset is coarse, but that alone does not alias it.
             own = (
                 np.abs(combinations[columns, np.arange(len(columns))])

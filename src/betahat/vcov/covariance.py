@@ -57,7 +57,8 @@ class Covariance:
     @property
     def _lack_errors(self) -> Bools:
         lost = ~np.isfinite(self.coefficients.coef)
-        lost[list(self.wald.untestable)] = True
+        if self.wald.untestable:
+            lost[list(self.wald.untestable)] = True
         return lost
 
     def variances(self, contrasts: Floats) -> Floats:

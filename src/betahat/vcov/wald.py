@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from betahat.vcov.cluster_shares import ClusterShares
 EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
 
-_LARGEST_POWER = 300  # of ten, with room to spare in a float64
+_LARGEST = 1e300  # with room to spare in a float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,8 @@ class Wald:
     def scaled(cls, inverse: Inverse, df: float, variance: float) -> "Wald":
         """Scale by the errors' variance, refusing units in which that overflows or vanishes."""
         if 0 < variance < np.inf:
-            diagonal = inverse.diagonal()
-            powers = np.log10(diagonal[diagonal > 0]) + np.log10(variance)
-            if np.abs(powers).max(initial=0) > _LARGEST_POWER:
+            variances = (x * float(variance) for x in inverse.diagonal().tolist() if x > 0)
+            if not all(1 / _LARGEST <= x <= _LARGEST for x in variances):
                 raise DataError(
                     "The units of the response and the predictors are too far apart for the "
                     "coefficients' variances to be represented. Rescale one or the other."
@@ -183,7 +182,12 @@ def critical_values(level: float, df: Floats | float) -> Floats:
     if isinstance(df, np.ndarray):  # each quantile is slow, and many fits share a few
         distinct, places = np.unique(df, return_inverse=True)
         return -np.asarray(special.stdtrit(distinct, tail)).take(places)
-    return -np.asarray(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
+    return np.asarray(_upper_quantile(tail, df))
+
+
+@lru_cache(maxsize=64)
+def _upper_quantile(tail: float, df: float) -> float:
+    return -float(special.ndtri(tail) if _is_normal(df) else special.stdtrit(df, tail))
 
 
 def two_sided_p(statistic: Floats, df: Floats | float) -> Floats:

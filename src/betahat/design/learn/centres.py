@@ -74,13 +74,16 @@ class Centres(NamedTuple):
         """Find them for (columns, rows) of a sample."""
         middle = columns.shape[1] // 2
         medians = np.sort(columns)[:, middle]
-        spreads = np.sort(np.abs(columns - medians[:, None]))[:, middle]
+        distances = np.abs(columns - medians[:, None])
+        distances.sort()
+        spreads = distances[:, middle]
         # A multiple of a power of two keeps integers exact, and is no one row's own value.
         steps = np.ldexp(0.5, np.frexp(spreads)[1])
-        values = np.where(spreads > 0, np.rint(medians / steps) * steps, medians)
-        smallest = np.where(columns, np.abs(columns), np.inf).min(axis=1)
+        values = np.where(spreads > 0.0, np.rint(medians / steps) * steps, medians)
+        sizes = np.abs(columns)
+        sizes[sizes == 0.0] = np.inf
         # Where most rows hold a huge fill value, centring on it would round the others away.
-        values[np.abs(values) > tolerances.CENTRE_SWAMPING * smallest] = 0.0
+        values[np.abs(values) > tolerances.CENTRE_SWAMPING * sizes.min(axis=1)] = 0.0
         return cls(values + 0.0, spreads)
 
     def allow(self, others: Floats) -> bool:

@@ -1,6 +1,7 @@
 """The columns and levels from which no encoding is learned, and what to do instead."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from betahat.base import limits
 from betahat.base.errors import BetahatError, DataError, FormulaError, LimitError
 from betahat.base.levels import FEW_LEVELS
 from betahat.design.encoding import Encoding
-from betahat.design.layout import place_terms, remedy
+from betahat.design.layout import Layout, place_terms, remedy
 from betahat.design.learn.survey import Survey
 from betahat.design.plan import Request
 from betahat.design.reader import uses_of
@@ -46,7 +47,7 @@ def require_usable(design: Encoding, request: Request, found: Survey, sample: Ba
     """Refuse an encoding whose levels show that the formula or the data needs a change."""
     place_terms(design.variables, design.terms, design.intercept, request.most)
     _require_levels(design, request.dotted, found.census.nobs)
-    _require_distinct_names(design)
+    _require_distinct_names(design.layout, design.intercept)
     if found.table.remote:
         _refuse_text_dates(design, found.table)
     _refuse_rounded_ids(design, sample)
@@ -70,10 +71,11 @@ def _require_levels(design: Encoding, dotted: Sequence[str], nobs: float) -> Non
             )
 
 
-def _require_distinct_names(design: Encoding) -> None:
+@lru_cache(maxsize=1)  # a loop of fits shares its layout
+def _require_distinct_names(layout: Layout, intercept: bool) -> None:
     """Refuse two coefficients of one name, which tables and tests could not tell apart."""
-    owners = {"Intercept": ""} if design.intercept else {}
-    for item in design.layout.terms:
+    owners = {"Intercept": ""} if intercept else {}
+    for item in layout.terms:
         # Naming the columns of a huge matrix would take longer than fitting it.
         for name in item.column_names if len(item.columns) <= limits.COEFFICIENTS else ():
             if name in owners:
