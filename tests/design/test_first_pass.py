@@ -7,9 +7,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from support import quietly
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import betahat as bh
 from betahat.base import tuning
+from betahat.design import prepare
+from betahat.design.learn.first_pass import EarlyPass
 from betahat.sources import LocalRows, as_source
 
 N_ROWS = 3000
@@ -81,3 +84,19 @@ def test_columns_of_a_row_major_array():
     views = {f"x{j}": matrix[:, j] for j in range(9)}
     design = np.column_stack([np.ones(len(matrix)), matrix[:, 1:]])
     assert_allclose(bh.ols("x0 ~ .", views).coef, np.linalg.lstsq(design, matrix[:, 0])[0], 1e-9)
+
+
+def test_the_top_rows_do_not_wake_blas():
+    threads = set()
+
+    def note_threads(batch):
+        threads.update(own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas")
+        return batch
+
+    def learn(top):
+        with prepare("y ~ x", top.then(note_threads)) as rows:
+            return rows
+
+    with threadpool_limits(2, "blas"):
+        assert EarlyPass.of(replayed(made(), []), learn, len)
+    assert threads == {1}

@@ -17,6 +17,7 @@ from betahat.design.block import Block
 from betahat.design.encoding import Encoding
 from betahat.design.learn.centres import Centres
 from betahat.design.rows import Rows
+from betahat.engine import single_threaded_blas
 from betahat.sources.batch import Batch
 from betahat.sources.table import LocalRows, Table
 
@@ -44,7 +45,8 @@ class EarlyPass:
         first = store.loaders[0]()
         top = first[: tuning.BATCH_ROWS]
         try:
-            with collecting_warnings():
+            # Once woken, BLAS's threads would spin, and take the workers' cores for a while.
+            with collecting_warnings(), single_threaded_blas():
                 guess = learn(replace(table, store=LocalRows([lambda: top], len(top), True))).design
         except BetahatError:
             return None
