@@ -148,6 +148,22 @@ def test_a_damaged_gzip_file_is_refused(saved, at):
         read(saved(bytes(packed)))
 
 
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+@pytest.mark.parametrize("junk", [b"\n", b"junk" * 9])
+def test_stray_bytes_after_compressed_data_are_named(saved, library, junk):
+    with pytest.raises(bh.BetahatError, match="followed by stray bytes"):
+        read(saved(library.compress(CSV) + junk))
+
+
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+def test_a_damaged_later_part_of_a_compressed_file_is_not_dropped(saved, library):
+    cut = CSV.index(b"\n", len(CSV) // 2) + 1
+    first, second = library.compress(CSV[:cut]), library.compress(CSV[cut:])
+    assert read(saved(first + second)) == ROWS
+    with pytest.raises(bh.BetahatError, match="damaged"):
+        read(saved(first + second[:2] + b"\xff" + second[3:]))
+
+
 def test_a_zip_archive_is_told_from_a_workbook(tmp_path):
     with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
         archive.writestr("rows.csv", CSV)

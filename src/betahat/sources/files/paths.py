@@ -29,6 +29,8 @@ _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
 # zlib-ng unpacks gzip twice as fast as Python's own module, and that step cannot use a second core.
 _COMPRESSIONS = {rb"\x1f\x8b": "zlib_ng.gzip_ng", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
+# A decompressor cannot tell these apart: stray bytes look like the start of another part.
+_BAD_COMPRESSION = "its compressed data is cut short, damaged, or followed by stray bytes"
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 ENCODING = f"If the file has another encoding, name it, as in {how_to_set('encoding', 'cp1250')}."
 
@@ -60,14 +62,18 @@ class File:
         with self.open() as stream:
             start = stream.read(10)
             stream.seek(0)
-            errors: list[Any] = [EOFError, zlib_ng.error]  # whose stub hides that it is a class
-            for magic, name in _COMPRESSIONS.items():
-                if re.match(magic, start):
-                    library = import_module(name)
-                    stream = library.open(stream)
-                    errors.append(getattr(library, "LZMAError", OSError))
-            with self.watched(*errors):
+            name = next((n for magic, n in _COMPRESSIONS.items() if re.match(magic, start)), None)
+            if name is None:
                 yield stream
+                return
+            library = import_module(name)
+            unpacked = library.open(stream)
+            # These take a damaged part of a file for junk, and silently drop all the rest.
+            if name in ("bz2", "lzma"):
+                unpacked._buffer.raw._trailing_error = ()
+            errors: Any = EOFError, OSError, zlib_ng.error, getattr(library, "LZMAError", OSError)
+            with self.watched(*errors, cause=_BAD_COMPRESSION):
+                yield unpacked
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """Yield the decompressed bytes, cut after lines unless they are very long, and then b""."""
@@ -76,8 +82,11 @@ class File:
         yield b""
 
     @contextmanager
-    def watched(self, *errors: type[Exception]) -> Iterator[None]:
-        """Raise a `DataError` if the file changes, or if a reader raises one of `errors`."""
+    def watched(self, *errors: type[Exception], cause: str = "") -> Iterator[None]:
+        """Raise a `DataError` if the file changes, or if a reader raises one of `errors`.
+
+        `cause` replaces the reader's own words, but not the operating system's.
+        """
         self._require_unchanged()
         try:
             yield
@@ -85,7 +94,7 @@ class File:
             raise
         except errors as error:
             self._require_unchanged()
-            reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            reason = getattr(error, "strerror", None) or cause or str(error).partition("\n")[0]
             raise DataError(
                 f"{self.name} cannot be read ({reason.rstrip('.')}). "
                 "Check that it is whole and readable, or save it again."
