@@ -232,3 +232,9 @@ def test_a_smooth_of_a_very_skewed_column_can_be_straight():
     x = np.exp(np.linspace(-7, 7, 60))
     data = {"x": x, "y": x / 100 + np.tile([1, -1, -1, 1], 15)}
     assert bh.gam("y ~ s(x)", data).smooths()["edf"].item() < 1 + 1e-5
+
+
+def test_a_test_shows_fractional_df_to_two_decimals():
+    result = bh.gam("mpg ~ s(weight) + year", "example:auto").test("year")
+    assert result.df_residual % 0.01
+    assert f" and {result.df_residual:.2f} df" in str(result)

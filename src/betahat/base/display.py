@@ -144,7 +144,7 @@ def p_text(p: float) -> str:
 
 def described_test(statistic: float, df: int, df_denominator: float, p: float) -> str:
     """Write an F test, or a chi-squared test if `df_denominator` is infinite."""
-    second = "" if math.isinf(df_denominator) else f" and {df_denominator:,.15g}"
+    second = "" if math.isinf(df_denominator) else f" and {round(df_denominator, 2):,.15g}"
     return f"{number(statistic)} on {df:,}{second} df, p {p_text(p)}"
 
 
