@@ -29,6 +29,7 @@ from betahat.design.roles import Roles, amount
 from betahat.engine import merge
 from betahat.engine.passes import rows_to_copy
 from betahat.sources.batch import Batch, Labels, SparseRows, is_missing
+from betahat.sources.table import NoRowsError
 
 # Squares of numbers outside this range overflow or vanish.
 _LARGEST = 1e140
@@ -154,7 +155,9 @@ class Census:
         if self.n_dropped:
             advice = "Leave out those columns, or if the fit is only to predict, pass impute=True."
             raise DataError(" ".join(["No rows are left.", self.dropped_note(), advice, *notes]))
-        raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
+        raise NoRowsError(
+            "The data has no rows. Check that the file or filter is the one you meant."
+        )
 
     def require_squares(self) -> None:
         """Refuse columns whose squares cannot be represented."""

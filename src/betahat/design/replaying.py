@@ -24,7 +24,7 @@ from betahat.engine.quantiles import Learner
 from betahat.formula import columns_of
 from betahat.sources import as_source
 from betahat.sources.batch import Batch
-from betahat.sources.table import Source, Table
+from betahat.sources.table import NoRowsError, Source, Table
 
 
 class Fitted(Protocol):
@@ -105,13 +105,14 @@ def without_unseen(
     if unseen is None or (unseen == "error" and not stands_in(design)):
         return found  # encoding refuses what nothing stands in for
     known = partial(known_levels, design, response=response, refuse=unseen == "error")
-    again = look(found.table.where(known))
-    before = found.census
-    if before.n_rows and not again.census.n_rows:
+    try:
+        again = look(found.table.where(known))
+    except NoRowsError:
         raise DataError(
             "No rows are left: every complete row has a level that the model was not fitted on. "
             "Check how the labels are written, or fit to rows that have them too."
-        )
+        ) from None
+    before = found.census
     n_dropped = before.n_dropped + before.n_rows - again.census.n_rows
     census = replace(again.census, n_dropped=n_dropped, missing=before.missing)
     if design.roles.counts in found.table.fields:
