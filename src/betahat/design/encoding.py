@@ -21,6 +21,7 @@ from betahat.design.sample_design import SampleDesign
 from betahat.design.smooths import Smooth, smooths_of
 from betahat.design.variables import Variable
 from betahat.formula import Call, Expr, Name, columns_of, effects_refused
+from betahat.linalg.strided import empty_columns, write_each_shifted, write_shifted
 from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Table
 
@@ -279,18 +280,20 @@ class Encoding:
         values = self.reading(frozenset(idle)).values(batch)
         for place in sorted(idle):
             values.insert(place, self.variables[place].zeros(len(batch)))
-        dense = _empty_columns(len(shifts), len(batch))
+        dense = empty_columns(len(shifts), len(batch))
         dense[0] = 1.0
+        vectors: dict[int, Array] = {}
         for item, row in layout.dense:
             first = values[item.term.variables[0]]
             if item.n_levels == item.n_summed == (0,) and first.ndim == 1:
-                np.subtract(first, shifts[row], dense[row])
+                vectors[row] = first
                 continue
             rows = slice(row, row + len(item.columns))
             if item.contrasts is not None:
                 (item.contrasts - shifts[rows, None]).take(first, 1, dense[rows], "wrap")
             else:
-                _write_shifted(item.to_dense(values), shifts[rows], dense[rows])
+                write_shifted(item.to_dense(values), shifts[rows], dense[rows])
+        write_each_shifted(vectors, shifts, dense)
         cells: dict[object, Ints] = {}
         coded = tuple(part for term in layout.coded for part in term.parts(values, cells))
 
@@ -316,23 +319,3 @@ class Encoding:
         codes = grouping.codes(batch) if takes_unseen else grouping.known_codes(batch, lacks)
         slopes = [item.to_dense(values) for item in place_terms(self.variables, term.slopes, False)]
         return GroupCodes(term.kind, codes, np.vstack(slopes) if slopes else None)
-
-
-def _empty_columns(n_columns: int, n_rows: int) -> Floats:
-    """Allocate a block's stored columns, from the start of a cache line if they are long."""
-    if n_rows < tuning.ALIGNED_BLOCK_ROWS:
-        return np.empty((n_columns, n_rows))
-    size, line = n_columns * n_rows, tuning.CACHE_LINE_VALUES
-    spare = np.empty(size + line)
-    start = -(spare.ctypes.data // spare.itemsize) % line
-    return spare[start : start + size].reshape(n_columns, n_rows)
-
-
-def _write_shifted(columns: Array, shifts: Floats, out: Floats) -> None:
-    """Write (k, rows) columns, each less its shift, whichever way they lie in memory."""
-    if len(columns) > 1 and columns.strides[0] < columns.strides[1]:
-        step = tuning.TRANSPOSED_VALUES // len(columns) + 1
-        for start in range(0, columns.shape[1], step):
-            out[:, start : start + step] = columns[:, start : start + step]
-        columns = out
-    np.subtract(columns, shifts[:, None], out)

@@ -12,6 +12,7 @@ from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.blas import has_small_matrix_kernels
 from betahat.linalg.inverse import Inverse, Levels
+from betahat.linalg.strided import empty_columns
 
 # Given combinations of the columns (p, k) and the columns they lead with (k,), the length that
 # rounding in the data alone could give each.
@@ -101,9 +102,9 @@ class OrderedCholesky:
 
 def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
     """Return the weighted cross-products of (k, rows) columns."""
+    if _suits_tiles(columns):
+        return _tiled_product(columns, weights)
     if weights is None:
-        if _suits_tiles(columns):
-            return _tiled_product(columns)
         # Unlike `@`, `dot` always releases the interpreter lock. But it would copy a slice of the
         # rows twice, and then not see the symmetry.
         return np.asarray((np.dot if columns.flags.forc else np.matmul)(columns, columns.T))
@@ -111,7 +112,9 @@ def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
         return np.asarray(np.dot(columns * weights, columns.T))
     roots = np.sqrt(weights)
     step = max(tuning.WEIGHTED_PRODUCT_ROWS, tuning.WEIGHTED_PRODUCT_VALUES // len(columns))
-    runs = (slice(start, start + step) for start in range(0, max(len(roots), 1), step))
+    if len(roots) <= step:
+        return symmetric_product(columns * roots)
+    runs = (slice(start, start + step) for start in range(0, len(roots), step))
     return np.asarray(sum(symmetric_product(columns[:, run] * roots[run]) for run in runs))
 
 
@@ -124,20 +127,30 @@ def _suits_tiles(columns: Floats) -> bool:
     )
 
 
-def _tiled_product(columns: Floats) -> Floats:
+def _tiled_product(columns: Floats, weights: Floats | None) -> Floats:
     """Sum the products of short runs of rows, for a panel of the lower triangle at a time.
 
-    With few columns, BLAS's symmetric product spends half its time packing them.
+    With few columns, BLAS's symmetric product spends half its time packing them. Only the panel is
+    weighted, so the copy stays in cache.
     """
     (size, n_rows), panel = columns.shape, tuning.PRODUCT_PANEL
-    tiled, rest = np.hsplit(columns, [n_rows - n_rows % tuning.PRODUCT_TILE_ROWS])
-    tiles = tiled.reshape(size, -1, tuning.PRODUCT_TILE_ROWS).swapaxes(0, 1)
-    products = np.zeros((len(tiles), size, size))
+    n_tiles = n_rows // tuning.PRODUCT_TILE_ROWS
+    n_tiled = n_tiles * tuning.PRODUCT_TILE_ROWS
+
+    def in_tiles(some: Floats) -> Floats:
+        return some[:, :n_tiled].reshape(len(some), n_tiles, -1).swapaxes(0, 1)
+
+    tiles, products = in_tiles(columns).mT, np.zeros((n_tiles, size, size))
+    weighted = None if weights is None else empty_columns(panel, n_tiled)
     for start in range(0, size, panel):
         # NumPy would send a panel times itself to the symmetric product, so the first is widened.
         own, earlier = slice(start, start + panel), slice(max(start, 1) + panel)
-        np.matmul(tiles[:, own], tiles[:, earlier].mT, out=products[:, own, earlier])
-    lower = products.sum(axis=0) + rest @ rest.T
+        left = columns[own, :n_tiled]
+        if weights is not None and weighted is not None:
+            left = np.multiply(left, weights[:n_tiled], weighted[: len(left)])
+        np.matmul(in_tiles(left), tiles[..., earlier], out=products[:, own, earlier])
+    rest = columns[:, n_tiled:]
+    lower = products.sum(axis=0) + (rest if weights is None else rest * weights[n_tiled:]) @ rest.T
     return np.asarray(np.where(np.tri(size, dtype=bool), lower, lower.T))
 
 
