@@ -70,6 +70,8 @@ WILD_EFFECT_PAIRS = 100_000_000  # levels nested in the clusters, times those th
 # --- Effects and metrics --------------------------------------------------------------------------
 
 EFFECT_GROUPS = 1_000
+EFFECTS = 2_000_000  # marginal effects, over all groups and classes
+GRADIENT_VALUES = 200_000_000  # stored for the standard errors of effects or observed means
 GRID_POINTS = 5_000_000
 MEANS = 10_000
 MEANS_WITH_FIXED_EFFECTS = 2_000

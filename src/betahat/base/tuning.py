@@ -175,7 +175,9 @@ QUANTILE_NEAR_ROWS_A_COLUMN = 50  # at least
 QUANTILE_START_MULTIPLE = 16  # of those, the size of the sample that gives the start
 # A step of the simplex method first sorts only this many of the rows in its way.
 QUANTILE_SORTED_ROWS = 128
-QUANTILE_SPARSE_COLUMNS = 30  # from which it looks for zeros to skip
+QUANTILE_SPARSE_COLUMNS = 30  # from which it skips the zeros of factors
+QUANTILE_GUIDED_COLUMNS = 60  # from which an interior point method finds its start
+QUANTILE_GUIDE_STEPS = 50  # at most
 
 # --- Fixed effects --------------------------------------------------------------------------------
 
@@ -285,6 +287,10 @@ BEST_SUBSETS_VALUES = 200_000  # in the nodes that branch and bound works on tog
 
 # The values in a block that holds several copies of a few rows.
 EFFECT_STACKED_VALUES = 100_000
+EFFECT_LEVELS_AT_ONCE = 8  # at least, which share one reading of the rows
+# Contrasts and gradients with more values are held sparse, if few enough of those are not zero.
+SPARSE_MATRIX_VALUES = 20_000
+SPARSE_MATRIX_SHARE = 1 / 8
 # These rows are enough to show that most pairs of factors are crossed.
 NESTING_FIRST_ROWS = 100
 INTERVAL_GRADIENT_VALUES = 1_000_000  # held at a time
@@ -294,6 +300,7 @@ COVARIANCE_SLICE_ROWS = 64
 LEVERAGE_RUN_VALUES = 100_000
 WILD_DRAW_VALUES = 200_000  # bootstrap draws times clusters, at a time
 CONTRASTS_JUDGED = 2_048  # at a time, for their variances or for too few clusters
+SPARSE_CONTRASTS_JUDGED = 256  # likewise, and fewer, since together they touch fewer columns
 
 # --- Frames ---------------------------------------------------------------------------------------
 
