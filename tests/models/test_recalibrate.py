@@ -101,3 +101,10 @@ def test_a_saved_lasso_explains_and_exports_without_the_columns_it_dropped(tmp_p
     assert "years" not in bh.drift(found, new).tidy()["column"]
     for effects in (lambda x: x.rating_table()["effect"][1:], lambda x: x.reasons(new)["effect_1"]):
         assert_allclose(effects(found), found.calibration_slope * effects(fit), atol=1e-12)
+
+
+def test_rows_with_new_levels_are_not_said_to_lack_values():
+    fit = bh.logit("bad ~ x + g", OLD.filter(pl.col("g") != "c"))
+    n_new = (NEW["g"] == "c").sum()
+    with pytest.warns(bh.BetahatWarning, match=f"Dropped {n_new} rows with .* or unseen levels"):
+        fit.recalibrate(NEW, unseen="missing")

@@ -31,7 +31,7 @@ from betahat.assess.yardstick import (
     share_explained,
 )
 from betahat.base.arrays import Floats, Ints
-from betahat.base.errors import BetahatError, DataError, counted, counts_remark, listing, warn
+from betahat.base.errors import BetahatError, DataError, counted, listing, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, positive_index
 from betahat.base.notes import unsaid
@@ -39,7 +39,7 @@ from betahat.design import Block, Encoding, Roles, Unseen, replay
 from betahat.design.census import Census
 from betahat.design.predict import why_undetermined
 from betahat.design.reader import open_for
-from betahat.design.replaying import columns_replayed, unchosen_gaps
+from betahat.design.replaying import columns_replayed, dropped_notes, unchosen_gaps
 from betahat.families.family import Family
 from betahat.formula import Expr, columns_of
 from betahat.metrics.aucs import ClassAucs
@@ -332,13 +332,7 @@ def _with_positive(model: Model, positive: Label, threshold: float | None) -> Cl
 
 
 def _left_out(design: Encoding, census: Census, n_unscored: int, unseen: Unseen) -> list[str]:
-    warnings = []
-    if census.n_dropped and unseen == "missing":
-        rows = counted(census.n_dropped, "row")
-        note = f"Dropped {rows} with missing values or unseen levels."
-        warnings.append(note + counts_remark(census.dropped_counts))
-    elif census.n_dropped:
-        warnings.append(census.dropped_note())
+    warnings = dropped_notes(census, unseen)
     if n_unscored:
         warnings.append(f"Left out {counted(n_unscored, 'row')}: {why_undetermined(design)}")
     return warnings

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from betahat.base.arrays import Array, Bools, Floats
-from betahat.base.errors import DataError, listing
+from betahat.base.errors import DataError, counted, counts_remark, listing
 from betahat.design.census import Census, Checked
 from betahat.design.checksums import unsummed
 from betahat.design.encoding import Encoding
@@ -79,6 +79,16 @@ def replay(
         rows = Rows(own, found.table, census, table.notes)
         with rows.limit_blas_threads():
             yield rows
+
+
+def dropped_notes(census: Census, unseen: Unseen) -> list[str]:
+    """Say how many rows `replay` dropped, if any."""
+    if not census.n_dropped:
+        return []
+    if unseen != "missing":
+        return [census.dropped_note()]
+    note = f"Dropped {counted(census.n_dropped, 'row')} with missing values or unseen levels."
+    return [note + counts_remark(census.dropped_counts)]
 
 
 def _class_totals(design: Encoding) -> Learner[tuple[float, ...]]:

@@ -16,6 +16,7 @@ from betahat.design import Block, Encoding, Rows, Unseen, replay
 from betahat.design.layout import Term
 from betahat.design.learn.prepare import recentred
 from betahat.design.profile import Profile
+from betahat.design.replaying import dropped_notes
 from betahat.design.subsets import without_terms
 from betahat.design.variables import Variable
 from betahat.families.family_likelihood import FamilyLikelihood
@@ -95,8 +96,7 @@ def recalibrated(
     _require_one_line(model)
     roles = model.design.roles.for_estimates()
     with replay(model.design, data, roles=roles, unseen=unseen) as rows:
-        if rows.census.n_dropped:
-            warn(rows.census.dropped_note(), kind="dropped_rows")
+        warn(*dropped_notes(rows.census, unseen), kind="dropped_rows")
         shift, factor = _line(model, rows, slope)
         found = _on_line(model, shift, factor, rows.census.nobs)
         return smeared_on(found, rows) if model.smearing else found
