@@ -21,13 +21,8 @@ from betahat.design.variables import Variable
 from betahat.formula import Expr, columns_of, parse
 from betahat.plot import canvas, overlays
 from betahat.plot.estimates import LARGEST_RATIO, MOST_POINTS, captions, ratio_axis
-from betahat.plot.predictions import Curve, draw_curves
-from betahat.plot.predictors import (
-    find_predictor,
-    predictors_of,
-    synthetic_rows,
-    typical_values,
-)
+from betahat.plot.lines import Curve, draw_curves
+from betahat.plot.predictors import find_predictor, predictors_of, synthetic_rows, typical_values
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.plot.term_effects import (
     anchored,

@@ -20,8 +20,8 @@ from betahat.families.loss import SeparatingDirection
 from betahat.formula import columns_of
 from betahat.plot import canvas, overlays
 from betahat.plot.estimates import MOST_POINTS, remark
+from betahat.plot.lines import Curve, draw_curves, lay_out
 from betahat.plot.outcomes import baseline, has_cutpoints
-from betahat.plot.predictions import Curve, draw_curves, lay_out
 from betahat.plot.predictors import (
     Predictor,
     grid_along,
