@@ -36,7 +36,7 @@ from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.results.overdispersion import other_caveats
-from betahat.sources import Batch, Field
+from betahat.sources import Batch
 from betahat.vcov.wald import estimates_grid
 
 if TYPE_CHECKING:
@@ -323,8 +323,8 @@ def _resample(rows: Rows, seed: int) -> Rows:
     design = rows.design
     # To a conditional likelihood, a stratum drawn twice is two strata, not one of twice the size.
     role = "weights" if design.conditional else "counts"
-    draw = partial(_with_draws, design.roles, getattr(design.roles, role), seed)
-    table = rows.table.then(draw, **{_DRAWN: Field("number")})
+    draw = partial(_draws, design.roles, getattr(design.roles, role), seed)
+    table = rows.table.with_numbers(_DRAWN, draw)
     table = table.where(lambda batch: np.asarray(batch.columns[_DRAWN]) > 0)
     drawn: dict[str, Any] = {role: _DRAWN}
     design = replace(design, roles=replace(design.roles, cluster=None, **drawn))
@@ -334,15 +334,13 @@ def _resample(rows: Rows, seed: int) -> Rows:
     return resample
 
 
-def _with_draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Batch:
+def _draws(roles: Roles, copies: str | None, seed: int, batch: Batch) -> Floats:
     counts = amount(batch, copies)
-    if roles.cluster:
-        keys, places = label_keys(batch.columns[roles.cluster])
-        draws = poisson(uniforms(keys, seed))[places]
-        draws = draws if counts is None else draws * counts
-    else:
-        draws = poisson(uniforms(batch.row_numbers(), seed), counts)
-    return Batch({**batch.columns, _DRAWN: draws}, batch.rows)
+    if not roles.cluster:
+        return poisson(uniforms(batch.row_numbers(), seed), counts)
+    keys, places = label_keys(batch.columns[roles.cluster])
+    draws = poisson(uniforms(keys, seed))[places]
+    return draws if counts is None else draws * counts
 
 
 def _estimate(model: LinearModel, rows: Rows) -> Floats:

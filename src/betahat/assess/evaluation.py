@@ -51,8 +51,6 @@ from betahat.results.fit import Fit, model_of
 from betahat.results.model import ClassModel, Model, has_classes, with_threshold
 from betahat.sources import Source, as_source
 
-__all__ = ["Evaluation", "evaluate", "original_scale_name", "roles_in"]
-
 OFFSET_CREDITED = "R² credits the model with what its offset alone would predict."
 _ALL_ROWS = ()  # stands among the labels of groups
 

@@ -166,10 +166,7 @@ class Evaluation(Displayed):
         if missing := dropped_fact(self.notes):  # any others that are left out have a note
             dropped = " by their counts" * bool(self.counts) + missing
         facts, notes = [("Rows", f"{self.nobs:,}{dropped}")], printed(self.notes)
-        if self.scale_name:
-            facts.append(("Scale", self.scale_name))
-        if self.deviance_name:
-            facts.append(("Deviance", self.deviance_name))
+        facts += measure_facts(self.scale_name, self.deviance_name)
         lines = self._lines()
         first = [self.lead, *(() if self.confusion else ["gini"]), *_MEANS]
         leading = [lines.pop(name) for name in first if name in lines]
@@ -215,3 +212,9 @@ class Evaluation(Displayed):
             means = "Rates per unit of exposure" if "exposure" in self.amounts else "Means"
             return [Grid(self.amounts, f"{means} by decile, from the highest predictions down")]
         return [Grid(self.class_shares, "Share of each class")] if self.class_shares else []
+
+
+def measure_facts(scale_name: str | None, deviance_name: str | None) -> list[tuple[str, str]]:
+    """Return a summary's lines on the scale of the errors and on their deviance, if any."""
+    named = {"Scale": scale_name, "Deviance": deviance_name}
+    return [(title, name) for title, name in named.items() if name]

@@ -32,7 +32,7 @@ _PYTHON = re.compile(
 
 if TYPE_CHECKING:
     from betahat.assess.cross_validation.compare import Comparison
-    from betahat.assess.evaluation import Evaluation
+    from betahat.assess.evaluation_result import Evaluation
     from betahat.results.fit import Fit
     from betahat.results.model import Model
 

@@ -38,11 +38,6 @@ class Profile:
     exposure: str | None = None  # what the exposures sum
     n_sampled: int | None = None  # the rows from which all but `factors` are scaled up, if not all
 
-    @property
-    def is_sampled(self) -> bool:
-        """Whether only `factors` are exact."""
-        return self.n_sampled is not None
-
     def require_sound(self, n_levels: Mapping[str, int], n_values: Mapping[str, int]) -> None:
         """Check a profile from a file, given the sizes of its design's factors and groups."""
         sized = [

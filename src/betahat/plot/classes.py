@@ -68,10 +68,8 @@ def distributions(
     else:
         opened = rows_of(model_of(fit, "plot.distributions"), data, unseen)
     with opened as rows:
-        design, chosen = (
-            rows.design,
-            chosen_predictors(predictors_of(rows.design), columns, "columns"),
-        )
+        design = rows.design
+        chosen = chosen_predictors(predictors_of(design), columns, "columns")
         if not (design.n_classes or design.roles.trials):
             return against_predictors(rows, chosen, axes)
         classes = classes_of(rows)

@@ -53,11 +53,8 @@ def random_effects(
     drawn = canvas.panels(axes, len(effects), size)
     orders: dict[str, tuple[str, Ints]] = {}
     for ax, effect in zip(drawn, effects, strict=True):
-        grouping, name, estimates = (
-            effect["group"][0],
-            effect["term"][0],
-            effect["estimate"].to_numpy(),
-        )
+        grouping, name = effect["group"][0], effect["term"][0]
+        estimates = effect["estimate"].to_numpy()
         if grouping not in orders:
             orders[grouping] = name, np.argsort(-estimates, kind="stable")
         first, order = orders[grouping]

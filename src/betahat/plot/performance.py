@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
-from betahat.assess.evaluation import Evaluation
+from betahat.assess.evaluation_result import Evaluation
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, DataError, require_flag
 from betahat.base.keywords import at_most, checks_keywords

@@ -1,7 +1,7 @@
 """Effects relative to a reference: a period in an event study, or a value of a dose."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from itertools import product
@@ -18,7 +18,8 @@ from betahat.base.levels import Label, label_text, order_labels
 from betahat.design import Encoding, Unseen
 from betahat.design.layout import Placed
 from betahat.design.variables import Variable
-from betahat.formula import Expr, columns_of, parse
+from betahat.formula import columns_of, parse
+from betahat.inference.term_groups import inputs_of
 from betahat.plot import canvas, overlays
 from betahat.plot.estimates import LARGEST_RATIO, MOST_POINTS, captions, ratio_axis
 from betahat.plot.lines import Curve, draw_curves
@@ -276,17 +277,14 @@ def _find_term(design: Encoding, term: str) -> Placed:
     if not found and isinstance(term, str):
         with suppress(BetahatError, ValueError):
             (wanted,) = parse(f"y ~ {term}").expand().terms
-            found = [x for x in known if _reads(v.expr for v in x.variables) == _reads(wanted)]
+            reads = {name for expr in wanted for name in columns_of(expr)}
+            found = [item for item in known if set(inputs_of(design, item)) == reads]
     if len(found) != 1:
         raise BetahatError(
             f"{term!r} does not name one term with a factor of periods, such as "
             f"treated:C(time, ref=-1). The fit has {listing([x.name for x in known]) or 'none'}."
         )
     return found[0]
-
-
-def _reads(variables: Iterable[Expr]) -> set[str]:
-    return {name for expr in variables for name in columns_of(expr)}
 
 
 def _periods(time: Variable) -> Sequence[Label]:

@@ -17,7 +17,7 @@ from betahat.design import Block, Encoding, Rows, Unseen
 from betahat.design.block import times
 from betahat.families.links import IDENTITY
 from betahat.families.loss import SeparatingDirection
-from betahat.formula import columns_of
+from betahat.inference.term_groups import inputs_of
 from betahat.plot import canvas, overlays
 from betahat.plot.estimates import MOST_POINTS, remark
 from betahat.plot.lines import Curve, draw_curves, lay_out
@@ -165,10 +165,7 @@ def _measures(model: LinearModel | None, chosen: Sequence[Predictor], block: Blo
 
 def _terms_reading(design: Encoding, predictor: Predictor) -> dict[str, set[str]]:
     """Name the terms that read a predictor, with all the columns of each."""
-    reads = {
-        item.name: {name for variable in item.variables for name in columns_of(variable.expr)}
-        for item in design.layout.terms
-    }
+    reads = {item.name: set(inputs_of(design, item)) for item in design.layout.terms}
     return {term: names for term, names in reads.items() if predictor.column in names}
 
 

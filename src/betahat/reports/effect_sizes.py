@@ -10,10 +10,9 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError
-from betahat.base.levels import MISSING_LEVEL, label_text
+from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.layout import Placed
-from betahat.design.missing.filling import with_label
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of
 from betahat.inference.term_groups import group_columns, group_name, inputs_of, related_terms
@@ -259,7 +258,7 @@ def _association(design: Encoding, predictor: Predictor, sample: Sample) -> floa
     """Return the R² of the response on a predictor's bins, less its expected value by chance."""
     block, weights = sample.block, sample.stands_for
     if predictor.discrete:
-        bins = with_label(block.batch.columns[predictor.column], MISSING_LEVEL).codes
+        bins = predictor.labels(block.batch).codes
     else:
         values = predictor.numbers(block.batch)
         bins = np.searchsorted(sample.quantiles(values, np.arange(1, _BINS) / _BINS), values)

@@ -9,8 +9,7 @@ import numpy as np
 from betahat import plot
 from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
-from betahat.assess.evaluation import Evaluation
-from betahat.assess.evaluation_result import MEASURES
+from betahat.assess.evaluation_result import MEASURES, Evaluation
 from betahat.base.display import Grid, number
 from betahat.base.errors import counted
 from betahat.base.levels import label_text

@@ -10,7 +10,8 @@ from html import escape
 from betahat import plot
 from betahat.assess.cross_validation.compare import Comparison, threshold_note
 from betahat.assess.cross_validation.cross_validate import CrossValidation
-from betahat.assess.evaluation import Evaluation, evaluate
+from betahat.assess.evaluation import evaluate
+from betahat.assess.evaluation_result import Evaluation
 from betahat.base.display import Displayed, Summary
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_share
 from betahat.base.keywords import checks_keywords
@@ -137,10 +138,8 @@ def report(
             heading = f"Evaluation of {result.model}"
             parts = of_evaluation(result, chosen, Gallery(rows_name(result)))
         elif isinstance(result, CrossValidation):
-            heading, parts = (
-                f"Cross-validation of {result.spec!r}",
-                of_cross_validation(result, chosen),
-            )
+            heading = f"Cross-validation of {result.spec!r}"
+            parts = of_cross_validation(result, chosen)
         else:
             heading, parts = _COMPARISON, of_comparison(result, chosen)
             if data is not None:

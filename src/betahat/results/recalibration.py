@@ -28,7 +28,6 @@ from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 from betahat.results.parts import Part, Parts
 from betahat.solvers.maximum_likelihood import maximize
 from betahat.sources import Batch
-from betahat.sources.batch import Field
 
 _SCORE = " score"  # no column's name
 
@@ -114,20 +113,19 @@ def _require_one_line(model: LinearModel) -> None:
         raise BetahatError(f"recalibrate cannot rescale a fit that {lack}. {way_out}")
 
 
-def _with_score(design: Encoding, linear: Callable[[Block], Floats], batch: Batch) -> Batch:
+def _score(design: Encoding, linear: Callable[[Block], Floats], batch: Batch) -> Floats:
     (score,) = linear(replace(design.encode(batch, response=False), offset=None))
     if np.isnan(score).any():
         raise DataError(
             f"The fit has no prediction for {batch.row_name(int(np.isnan(score).argmax()))}, which "
             "breaks a dependency among the training columns. Leave such rows out."
         )
-    return Batch({**batch.columns, _SCORE: score}, batch.rows)
+    return np.asarray(score)
 
 
 def _line(model: LinearModel, rows: Rows, with_slope: bool) -> tuple[float, float]:
     """Find the intercept and slope of the response on the linear predictor, by its likelihood."""
-    table = rows.table.then(partial(_with_score, rows.design, model.linear))
-    table = replace(table, fields={**table.fields, _SCORE: Field("number")})
+    table = rows.table.with_numbers(_SCORE, partial(_score, rows.design, model.linear))
     plain = without_terms(replace(rows, table=table))
     if with_slope:
         one_term = {"variables": (Variable(Name(_SCORE)),), "terms": (Term((0,), (False,)),)}

@@ -14,7 +14,6 @@ from betahat.design import Block, Rows
 from betahat.models.penalized.penalized import fit_rows
 from betahat.models.penalized.records import Penalized
 from betahat.resampling.splitting import Splitting
-from betahat.sources import Batch, Field
 
 _FOLD, _GROUP = " given fold", " given group"
 
@@ -116,7 +115,5 @@ def _split(rows: Rows, cv: Any, groups: Any) -> tuple[Rows, dict[str, Any]]:
 
 
 def _with_column(rows: Rows, name: str, values: Ints) -> Rows:
-    def added(batch: Batch) -> Batch:
-        return Batch({**batch.columns, name: values[batch.row_numbers()]}, batch.rows)
-
-    return replace(rows, table=rows.table.then(added, **{name: Field("number")}))
+    table = rows.table.with_numbers(name, lambda batch: values[batch.row_numbers()])
+    return replace(rows, table=table)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from betahat.base.arrays import Bools
+from betahat.base.arrays import Array, Bools
 from betahat.base.display import Summary
 from betahat.base.errors import DataError, listing, require_count, suggestion
 from betahat.sources.batch import Batch, Field, Kind, Use
@@ -278,6 +278,14 @@ class Table(Source):
         """Return a view whose batches go through `step`, which may add the columns `added`."""
         fields = {**self.fields, **added}
         return replace(self, fields=fields, steps=(*self.steps, step), close=_nothing)
+
+    def with_numbers(self, name: str, compute: Callable[[Batch], Array]) -> "Table":
+        """Return a view with one more column, whose numbers are computed from each batch."""
+
+        def added(batch: Batch) -> Batch:
+            return Batch({**batch.columns, name: compute(batch)}, batch.rows)
+
+        return self.then(added, **{name: Field("number")})
 
     def where(self, keep: Callable[[Batch], Bools]) -> "Table":
         """Return a view of the rows that `keep` marks. They keep their numbers."""

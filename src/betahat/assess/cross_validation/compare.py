@@ -16,12 +16,7 @@ from betahat.assess.cross_validation.out_of_fold import (
     merge_across_models,
     run_candidates,
 )
-from betahat.assess.cross_validation.setup import (
-    CvSetup,
-    null_model,
-    open_setup,
-    reserved_columns,
-)
+from betahat.assess.cross_validation.setup import CvSetup, null_model, open_setup, reserved_columns
 from betahat.assess.deviance import CommonDeviance
 from betahat.base.display import Displayed, Grid, Summary, frame, number
 from betahat.base.errors import BetahatError, DataError, collecting_warnings, require_choice, warn
@@ -283,10 +278,8 @@ def compare(
         for c in named.values()
     ]
     with open_setup(wanted, data, splitting, positive, by, scale, wide=models is None) as setup:
-        is_chosen, by = (
-            by is not None,
-            setup.metric(by, for_classes="brier_score", for_numbers="rmse"),
-        )
+        is_chosen = by is not None
+        by = setup.metric(by, for_classes="brier_score", for_numbers="rmse")
         names = [
             candidate.spec.model if name == "auto" else name
             for name, candidate in zip(named, setup.candidates, strict=True)

@@ -17,7 +17,8 @@ from betahat.assess.cross_validation.fold_metrics import (
 from betahat.assess.cross_validation.out_of_fold import CvResult, CvTask, run
 from betahat.assess.cross_validation.setup import CvSetup, open_setup
 from betahat.assess.deviance import own_deviance_name
-from betahat.assess.evaluation import OFFSET_CREDITED, Evaluation, original_scale_name
+from betahat.assess.evaluation import OFFSET_CREDITED, original_scale_name
+from betahat.assess.evaluation_result import Evaluation, measure_facts
 from betahat.assess.metric_sums import ClassificationSums
 from betahat.base.display import Displayed, Grid, Summary, frame
 from betahat.base.errors import BetahatError, DataError, counted, require_flag, require_share, warn
@@ -195,11 +196,7 @@ class CrossValidation(Displayed):
             facts.append(("Threshold", f"{self.threshold:.6g}"))
         if not np.isnan(self.metrics.get("auc", np.nan)):
             facts.append(("AUC", "mean over folds, not pooled"))
-        if self.scale_name:
-            facts.append(("Scale", self.scale_name))
-        if self.deviance_name:
-            facts.append(("Deviance", self.deviance_name))
-        return facts
+        return facts + measure_facts(self.scale_name, self.deviance_name)
 
     def summary(self) -> Summary:
         """Describe the folds and the metrics."""

@@ -28,6 +28,7 @@ from betahat.assess.cross_validation.out_of_fold import (
     score_fit,
 )
 from betahat.assess.cross_validation.setup import CvSetup, open_setup
+from betahat.assess.evaluation_result import measure_facts
 from betahat.assess.metric_sums import metrics_of
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Grid, Summary, frame
@@ -262,8 +263,7 @@ def _curve(
     n_unscored = {name: count_unscored(x.repeat_results) for name, x in results.items()}
     n_held_out = next(iter(results.values())).repeat_results[0].pooled.nobs
     facts = row_facts(setup.rows.census.nobs, n_held_out, n_unscored, dropped_fact(setup.notes))
-    if setup.deviance_name:
-        facts.append(("Deviance", setup.deviance_name))
+    facts += measure_facts(None, setup.deviance_name)
     training, held_out, std_error = np.array(errors).T
     folds, notes = setup.folds.description, (*setup.notes, *warnings)
     return Curve(

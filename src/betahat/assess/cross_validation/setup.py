@@ -28,7 +28,6 @@ from betahat.resampling.assign_folds import group_sizes
 from betahat.resampling.splitting import Folds, Splitting, make_folds
 from betahat.results.back_transform import Scale, require_inverse, require_scale
 from betahat.sources import Table
-from betahat.sources.batch import Batch, Field
 from betahat.sources.table import Source
 
 
@@ -233,11 +232,7 @@ def _with_sampling_units(table: Table, candidates: Sequence[Candidate]) -> tuple
         return table, None
     columns = roles.cluster_columns(roles.cluster)
     (units,) = learn_groupings(table.where(lambda x: usable(x, columns)), [columns], {})
-
-    def numbered(batch: Batch) -> Batch:
-        return Batch({**batch.columns, units.name: units.codes(batch)}, batch.rows)
-
-    table = table.then(numbered, **{units.name: Field("number")})
+    table = table.with_numbers(units.name, units.codes)
     return replace(table, hidden=(*table.hidden, units.name)), units.name
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg, special
@@ -239,19 +239,14 @@ class Simulation(Displayed):
 
     def tidy(self) -> "pl.DataFrame":
         """Return each class with its prior and its number of rows in `data`."""
-        return frame(self._columns())
+        mixture, classes = self.bayes.mixture, self.bayes.classes
+        priors = np.bincount(mixture.class_codes, mixture.weights)
+        sizes = [int((self.data["y"] == label).sum()) for label in classes]
+        return frame({"class": classes, "prior": priors, "rows": sizes})
 
     def summary(self) -> Summary:
         facts = [("Formula", self.formula), ("Bayes error", number(self.bayes_error, 3))]
-        return Summary(f"Simulated classes: {self.scenario}", facts, [Grid(self._columns())])
-
-    def _columns(self) -> dict[str, Any]:
-        mixture, classes = self.bayes.mixture, self.bayes.classes
-        return {
-            "class": classes,
-            "prior": np.bincount(mixture.class_codes, mixture.weights),
-            "rows": [int((self.data["y"] == label).sum()) for label in classes],
-        }
+        return Summary(f"Simulated classes: {self.scenario}", facts, [Grid.of(self.tidy())])
 
 
 @checks_keywords
