@@ -43,6 +43,7 @@ SHRUNK = {
     # Learning the design
     "HEAD_START_ROWS": 100,
     "CENSUS_STACKED_VALUES": 700,
+    "CENSUS_MATRIX_VALUES": 40,
     "LISTED_FLOATS": 2,
     "CHECKSUM_CACHED_LABELS": 1,
     "CACHED_LEVELS": 1,
@@ -93,6 +94,7 @@ SHRUNK = {
     "QUASI_NEWTON_MEMORY": 3,
     "START_FEWEST_ROWS": 60,
     "START_MOST_ROWS": 60,
+    "START_KEPT_VALUES": 10,
     "START_MOST_ROWS_A_COLUMN": 10,
     "START_ROWS_A_COLUMN": 2,
     # Robust fits
@@ -143,6 +145,7 @@ SHRUNK = {
     "STREAMED_RUN_ROWS": 70,
     # Discriminants
     "INDICATOR_SUM_CLASSES": 1,
+    "CLASS_PROBE_ROWS": 3,
     "NUMPY_BUFFER": 16,
     "QDA_COORDINATES": 4,
     # Nearest neighbours

@@ -192,6 +192,8 @@ CONSTANT_VARIANCE = 1e-13
 
 # If subtracting the class means leaves under this share of a sum of squares, digits were lost.
 CLASS_MEANS_LEAST_LEFT = 1e-3
+# A class mean within this many standard deviations of zero costs its squares a digit at most.
+CLASS_MEANS_NEAR = 3.0
 # If collinearity amplifies rounding more than this, the moments are taken again in a better basis.
 CLASS_MOMENTS_AMPLIFICATION = 1e6
 # A residual this small relative to the values may be only rounding: in float64, and in float32.

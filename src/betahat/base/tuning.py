@@ -72,6 +72,7 @@ SHARED_PREDICTION_ROWS = 512
 HEAD_START_ROWS = 250_000
 # Short columns are stacked, and summarised this many values at a time.
 CENSUS_STACKED_VALUES = 50_000
+CENSUS_MATRIX_VALUES = 400_000  # at a time, of a row-major matrix
 # A result's column of up to so many floats reaches Polars sooner as a list.
 LISTED_FLOATS = 30
 # The most labels of a column whose hashes are cached.
@@ -156,6 +157,7 @@ START_MOST_ROWS_A_COLUMN = 1_300
 START_SHARE = 0.07
 START_ROWS_A_COLUMN = 200  # at least
 START_MOST_COLUMNS = 300
+START_KEPT_VALUES = 4_500_000  # up to which the sample is encoded only once
 
 # --- Robust fits ----------------------------------------------------------------------------------
 
@@ -244,6 +246,8 @@ STREAMED_RUN_ROWS = 256  # at least
 
 # Up to this many classes, a product with their indicators is the quickest way to sum by class.
 INDICATOR_SUM_CLASSES = 16
+# The rows of each class that show whether a column lies far from zero for its spread.
+CLASS_PROBE_ROWS = 16
 # NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
 NUMPY_BUFFER = 64
 # Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,

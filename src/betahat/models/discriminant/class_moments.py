@@ -155,9 +155,10 @@ def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
 
 
 def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats, Ints, Ints]:
-    """Sort the rows by class and subtract each class's first row, so constants become zero.
+    """Sort the rows by class, and subtract each class's first row where squares would cancel.
 
-    Returns the sorted columns, those first rows, the classes' bounds and the rows' order.
+    So constants become zero. Returns the sorted columns, what was subtracted, the classes' bounds
+    and the rows' order.
     """
     if n_classes == 1:
         return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), np.arange(len(y))
@@ -165,11 +166,18 @@ def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats,
     sizes = np.bincount(y, minlength=n_classes)
     ends = np.append(0, np.cumsum(sizes))
     gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
-    origins = gaps[:, np.minimum(ends[:-1], len(y) - 1)]
+    present, origins = np.flatnonzero(sizes), np.zeros((len(gaps), n_classes))
+    n_probes = min(tuning.CLASS_PROBE_ROWS, len(y) // len(present))
+    places = np.arange(n_probes)[:, None] * sizes[present] // n_probes
+    probes = gaps.T[ends[present] + places]  # (probes, classes, columns)
+    is_far = np.abs(probes.mean(axis=0)) > tolerances.CLASS_MEANS_NEAR * probes.std(axis=0)
+    # Up to the last column that needs it, since a slice is changed in place.
+    shifted = slice(1 + np.flatnonzero(is_far.any(axis=0)).max(initial=-1))
+    origins[shifted, present] = probes[0, :, shifted].T
     with np.errstate():  # restores the buffer size on leaving
         np.setbufsize(tuning.NUMPY_BUFFER)
-        for code in np.flatnonzero(sizes):
-            gaps[:, ends[code] : ends[code + 1]] -= origins[:, code, None]
+        for code in present:
+            gaps[shifted, ends[code] : ends[code + 1]] -= origins[shifted, code, None]
     return gaps, origins.T, ends, order
 
 
