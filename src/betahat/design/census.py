@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.base import tolerances, tuning
-from betahat.base.arrays import Bools
+from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import (
     DataError,
     counted,
@@ -312,16 +312,17 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
     counts = amount(batch, roles.counts)
     builder = ChecksumBuilder(hashes, counts, checked.tied_responses)
     step = max(1, tuning.CENSUS_STACKED_VALUES // len(batch))
+    wide = {name for name in predictors if getattr(columns[name], "ndim", 1) == 2}
     for start in range(0, len(predictors), step):
         some, bounds = predictors[start : start + step], []
-        numbers = [summable(columns[name]) for name in some]
+        matrices = {name: _swept_matrix(columns[name]) for name in some if name in wide}
+        numbers = [matrices[n][0] if n in wide else summable(columns[n]) for n in some]
         stack = np.array(numbers) if len(some) > 1 else numbers[0][None]
         for name, low, high in zip(some, stack.min(1).tolist(), stack.max(1).tolist(), strict=True):
-            if not isinstance(column := columns[name], Labels):
-                if column.ndim == 2:
-                    low, high = float(column.min()), float(column.max())
-                if low == low:
-                    ranges[name] = low, high
+            if name in wide:
+                _, low, high = matrices[name]
+            if not isinstance(column := columns[name], Labels) and low == low:
+                ranges[name] = low, high
             if low != low:  # NaN spreads to the minimum
                 gaps.append(name)
             bounds.append(Bounds.of(name, column, low, high))
@@ -332,6 +333,18 @@ def _sweep(batch: Batch, names: Sequence[str], checked: Checked, roles: Roles) -
     fingerprint = int((hashes if counts is None else hashes * counts.astype(np.uint64)).sum())
     ranges = {name: ranges[name] for name in names if name in ranges}
     return _Swept(list(dict.fromkeys(gaps)), ranges, fingerprint, builder.sums)
+
+
+def _swept_matrix(matrix: Any) -> tuple[Floats, float, float]:
+    """Return a matrix's `summable` numbers and its range, from runs of rows that stay in cache."""
+    step = tuning.CENSUS_MATRIX_VALUES // matrix.shape[1] + 1
+    runs = [matrix]
+    if isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous:
+        runs = [matrix[start : start + step] for start in range(0, len(matrix), step)]
+    lows, highs, numbers = zip(
+        *((run.min(), run.max(), summable(run)) for run in runs), strict=True
+    )
+    return np.concatenate(numbers), float(np.min(lows)), float(np.max(highs))
 
 
 def _ranges_between_gaps(batch: Batch, names: Iterable[str]) -> dict[str, tuple[float, float]]:

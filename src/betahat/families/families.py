@@ -82,9 +82,14 @@ class Poisson(Family):
 
     def half_deviance(self, y: Floats, mean: Floats) -> Floats:
         # The ratio's rounding cancels between the two parts, and log is far quicker than log1p.
-        ratio = y / mean
-        excess = np.fmin((ratio - 1) * mean, y)  # which is y, not NaN, at a mean of zero
-        return np.asarray(y * np.log(np.maximum(ratio, _TINY)) - excess)
+        ratio = np.asarray(y / mean)
+        excess = np.asarray(ratio - 1)
+        excess *= mean
+        np.fmin(excess, y, out=excess)  # which is y, not NaN, at a mean of zero
+        halves: Floats = np.log(np.maximum(ratio, _TINY, out=ratio), out=ratio)
+        halves *= y
+        halves -= excess
+        return halves
 
     def saturated(self, y: Floats, weights: Floats | None, dispersion: float) -> Floats:
         peaks = by_value(lambda k: special.xlogy(k, k) - k - special.gammaln(k + 1), y)

@@ -112,10 +112,14 @@ class Family:
         eta = self.link.limited(eta)
         mean = self.link.inverse(eta)
         slope = self.link.slope(eta, mean)
-        gain = slope / self.variance(mean)
+        variance = self.variance(mean)
         loss = weighted_sum(self.half_deviance(y, mean), weights)
         inside = (mean.min(axis=-1) > self.means[0]) & np.isfinite(loss)
-        return RowTerms(np.where(inside, loss, np.inf), (y - mean) * gain, slope * gain)
+        score, information = y - mean, slope
+        if slope is not variance:  # which it is for Poisson counts under the log link
+            gain = slope / variance
+            score, information = score * gain, slope * gain
+        return RowTerms(np.where(inside, loss, np.inf), score, information)
 
     @np.errstate(all="ignore")
     def residuals(self, y: Array, eta: Floats) -> tuple[Floats, Floats]:

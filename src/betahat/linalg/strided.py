@@ -4,8 +4,7 @@ Each call hands the interpreter lock to another worker. Getting it back can take
 call's own work on a column of a block.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -24,28 +23,14 @@ def empty_columns(n_columns: int, n_rows: int) -> Floats:
     return spare[start : start + size].reshape(n_columns, n_rows)
 
 
-@contextmanager
-def unbuffered() -> Iterator[None]:
-    """Keep NumPy from copying short rows to its buffer, which costs more than their arithmetic."""
-    with np.errstate():  # restores the buffer size on leaving
-        np.setbufsize(tuning.NUMPY_BUFFER)
-        yield
-
-
 def write_shifted(columns: Array, shifts: Floats, out: Floats) -> None:
     """Write (k, rows) columns, each less its shift."""
-    (size, n_rows), shifts = columns.shape, shifts[:, None]
-    step = tuning.TRANSPOSED_VALUES // (size or 1) + 1
-    if size > 1 and n_rows > step and abs(columns.strides[0]) < abs(columns.strides[1]):
-        # A row-major matrix is turned in tiles, which stay in cache.
-        n_tiled = n_rows - n_rows % step
-        source, target = (
-            a[:, :n_tiled].reshape(size, -1, step).swapaxes(0, 1) for a in (columns, out)
-        )
-        with unbuffered():
-            np.subtract(source, shifts, target, order="C")
-        columns, out = columns[:, n_tiled:], out[:, n_tiled:]
-    np.subtract(columns, shifts, out)
+    if len(columns) > 1 and abs(columns.strides[0]) < abs(columns.strides[1]):
+        step = tuning.TRANSPOSED_VALUES // len(columns) + 1
+        for start in range(0, columns.shape[1], step):
+            out[:, start : start + step] = columns[:, start : start + step]
+        columns = out
+    np.subtract(columns, shifts[:, None], out)
 
 
 def write_each_shifted(vectors: Mapping[int, Array], shifts: Floats, out: Floats) -> None:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat.base.errors import ConvergenceError
-from betahat.design import Block, Rows
+from betahat.design import Block, Encoding, Rows
 from betahat.design.block import times, total
 from betahat.design.subsets import without_terms
 from betahat.families.family_likelihood import FamilyLikelihood
@@ -39,7 +39,8 @@ def null_loss_and_log_likelihood(
     shortfall = 0.0
     if likelihood and likelihood.family.has_likelihood:
         saturated, shortfall = _log_likelihood(plain, likelihood, tally, deviance)
-    null_loss, highest = _in_one_pass(plain, _null_loss(rows, solving, tally, firth), saturated)
+    null = _null_loss(rows.design, plain, solving, tally, firth)
+    null_loss, highest = _in_one_pass(plain, null, saturated)
     return null_loss, highest - shortfall
 
 
@@ -64,10 +65,10 @@ def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
 
 
 def _null_loss(
-    rows: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, firth: bool
+    design: Encoding, plain: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, firth: bool
 ) -> _Sum:
     """Return the loss with no terms but any intercept and offsets."""
-    design, plain, family = rows.design, without_terms(rows), likelihood.family
+    family = likelihood.family
     has_constant = design.intercept or bool(design.absorbed)
     if design.offsets and has_constant:
         solve = maximize_firth if firth else maximize

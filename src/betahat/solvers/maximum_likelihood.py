@@ -87,10 +87,17 @@ class Optimum:
             convex=likelihood.is_convex,
             stall=stall,
         )
-        steps = (replace(step, newton=step.newton or refresh == "always") for step in end.history)
-        history = (*self.history, *steps)
-        found = replace(self, parameters=end.coef, curvature=None, loss=end.loss, history=history)
-        found = replace(found, pearson=end.pearson if end.converged else np.nan)
+        steps = end.history
+        if refresh == "always":
+            steps = tuple(step if step.newton else replace(step, newton=True) for step in steps)
+        found = replace(
+            self,
+            parameters=end.coef,
+            curvature=None,
+            loss=end.loss,
+            history=(*self.history, *steps),
+            pearson=end.pearson if end.converged else np.nan,
+        )
         strained = (
             not end.converged
             or solver.factors[0].amplification.max(initial=0) > tolerances.HESSIAN_AMPLIFICATION

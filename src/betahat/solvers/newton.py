@@ -6,7 +6,7 @@ finds the steps. This module halves those that overshoot, and says when each pro
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
@@ -222,7 +222,7 @@ class Step:
 
     def times(self, unit: float) -> "Step":
         """Return the step as it would be were the loss multiplied by `unit`."""
-        return replace(self, loss=self.loss * unit, decrement=self.decrement * unit)
+        return Step(self.loss * unit, self.decrement * unit, self.newton, self.coef)
 
 
 def moved(steps: Sequence[Step], move: Callable[[Floats], Floats]) -> tuple[Step, ...]:
@@ -230,7 +230,8 @@ def moved(steps: Sequence[Step], move: Callable[[Floats], Floats]) -> tuple[Step
     path = [step.coef for step in steps if step.coef is not None]
     if not path:
         return tuple(steps)
-    return tuple(replace(s, coef=c) for s, c in zip(steps, move(np.array(path)), strict=True))
+    pairs = zip(steps, move(np.array(path)), strict=True)
+    return tuple(Step(step.loss, step.decrement, step.newton, coef) for step, coef in pairs)
 
 
 class Descent(NamedTuple):

@@ -47,7 +47,7 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     if likelihood.is_restricted:
         _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
     if some:
-        objective = Objective(basis.view(some).cached_reduce(), likelihood)
+        objective = Objective(basis.view(some).cached_reduce(tuning.START_KEPT_VALUES), likelihood)
         solver = solver_for(likelihood, "when_stale", curvature, scales)
         rough = minimize_one(
             objective,

@@ -75,8 +75,8 @@ def fit_generalized(
         rows = pruned(rows, partial(at_ends, likelihood))
     if rows.design.conditional:
         rows = rows.cached(always=True)
-    design = rows.design
-    likelihood, tally = with_response(without_terms(rows), likelihood, whole_counts=whole_counts)
+    design, plain = rows.design, without_terms(rows)
+    likelihood, tally = with_response(plain, likelihood, whole_counts=whole_counts)
     is_binary = family.counts_events and not tally.n_not_binary
     sampling = (event is not None or is_binary) and design.roles.weights is not None
     sampling |= design.roles.sampled
@@ -86,8 +86,9 @@ def fit_generalized(
     unit = _rough_dispersion(family, tally, likelihood.typical_mean, rows.census.nobs) * scale
     unit = unit if family.estimates_dispersion else 1.0
     solving = replace(likelihood, weight_scale=scale / unit)
-    found, family, theta_std_error = _maximize(rows, solving, tally, options)
-    likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
+    found, family, theta_std_error = _maximize(rows, plain, solving, tally, options)
+    if family is not likelihood.family:
+        likelihood, solving = replace(likelihood, family=family), replace(solving, family=family)
 
     deviance, firth = max(2 * found.loss, 0.0) * unit, bool(options.get("firth"))
     if isinstance(found, ConditionalOptimum):
@@ -172,14 +173,18 @@ def _rough_dispersion(family: Family, tally: ResponseTotals, typical: float, nob
 
 
 def _maximize(
-    rows: Rows, likelihood: FamilyLikelihood, tally: ResponseTotals, options: dict[str, Any]
+    rows: Rows,
+    plain: Rows,
+    likelihood: FamilyLikelihood,
+    tally: ResponseTotals,
+    options: dict[str, Any],
 ) -> tuple[Optimum, Family, float | None]:
     """Return the maximum, the family there, and the standard error of any θ."""
     family, design = likelihood.family, rows.design
     can_stay_positive = (design.intercept or design.absorbed) and not tally.n_negative
     if isinstance(family, Gaussian) and family.link is INVERSE and can_stay_positive:
         likelihood = replace(likelihood, family=_PositiveGaussian(INVERSE))
-    constant = first_constant(without_terms(rows), likelihood, tally)
+    constant = first_constant(plain, likelihood, tally)
 
     def search(own: FamilyLikelihood, near: Optimum | None = None) -> Optimum:
         if near:
