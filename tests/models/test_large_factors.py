@@ -9,9 +9,11 @@ from numpy.testing import assert_allclose
 from threadpoolctl import ThreadpoolController
 
 import betahat as bh
-from betahat.base import tuning
+from betahat.base import limits, tuning
 from betahat.base.display import p_text
+from betahat.inference.effects.each_level import EachLevel
 from betahat.linalg.inverse import Levels
+from betahat.vcov.wald import Wald
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -138,16 +140,96 @@ def test_selection_takes_the_same_steps(formula, options, direction, monkeypatch
 
 
 @pytest.mark.parametrize("scale", ["difference", "ratio"])
-@pytest.mark.parametrize("terms", ["x + g", "x * h + g + offset(year)", "0 + g + size + h"])
-def test_marginal_effects_are_those_of_changing_every_row(terms, scale, monkeypatch):
-    rows = made(60, 1000)
-    fit = bh.ols(f"I(count + 3000) ~ {terms}", rows, sampling_weights="w")
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("gaussian", "count ~ x * h + g + offset(year / 2000)", {"sampling_weights": "w"}),
+        ("gaussian", "count ~ 0 + g + size + h", {"cluster": "h"}),
+        ("gaussian", "count ~ C(g, sum) * x + year + I(year^2)", {}),
+        ("gaussian", "count ~ g * side * x", {}),
+        ("poisson", "count ~ x + g + offset(log(w))", {"vcov": "HC1"}),
+        ("poisson", "count ~ region + x * g", {}),
+        ("binomial", "I(count > 2) ~ side * g + h", {}),
+        ("binomial", "I(count > 2 & size < 0.99) ~ x + g", {}),
+    ],
+)
+def test_averages_are_those_of_changing_every_row(family, formula, options, scale, monkeypatch):
+    rows = made(20, 1200).with_columns(side=pl.col("year") > 2000, half=pl.col("w") > 1.5)
+    rows = rows if "region" in formula or "side" in formula else rows.filter(pl.col("w") > 1)
+    fit = bh.glm(formula, rows, family, **options)
     found = []
     for values in (1, 10**9):
         monkeypatch.setattr(tuning, "EFFECT_STACKED_VALUES", values)
-        table = bh.marginal_effects(fit, rows, scale=scale).tidy()
-        found.append(table.select("estimate", "std_error").to_numpy())
-    assert_allclose(*found, rtol=1e-6)
+        monkeypatch.setattr(tuning, "SPARSE_MATRIX_VALUES", values)
+        effects = bh.marginal_effects(fit, rows, by="half", scale=scale)
+        means = bh.means(fit, rows, "g", by="half", average="observed")
+        each = effects, effects.contrast("pairwise"), means, means.pairs(scale=scale)
+        found.append([x for own in each for x in (own.estimate, own.std_error, own.vcov)])
+    for quick, plain in zip(*found, strict=True):
+        assert_allclose(quick, plain, rtol=1e-6, atol=1e-8)
+
+
+def test_effects_by_group_follow_the_delta_method_in_little_memory():
+    rows = made(400, 16_000).filter(pl.col("w") > 1).with_columns(team=pl.int_range(pl.len()) % 100)
+    fit = bh.logit("I(count > 1) ~ x + g", rows)
+    bh.marginal_effects(fit, rows[:50]).tidy()  # which imports what it needs
+    tracemalloc.start()
+    effects = bh.marginal_effects(fit, rows, by="team")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 400**2 * 8 / 5
+
+    x = rows.filter(team=7)["x"].to_numpy()
+    sides = []
+    for column in (None, 250):  # the baseline, and the level with this coefficient
+        design = np.zeros((len(x), len(fit.coef)))
+        design[:, 0], design[:, 1] = 1.0, x
+        if column:
+            design[:, column] = 1.0
+        means = 1 / (1 + np.exp(-design @ fit.coef))
+        sides.append(np.append(means.mean(), means * (1 - means) @ design / len(x)))
+    change = sides[1] - sides[0]
+    found = effects.tidy().filter(team=7).row(249, named=True)
+    assert_allclose(found["estimate"], change[0], rtol=1e-9)
+    assert_allclose(found["std_error"] ** 2, change[1:] @ fit.vcov @ change[1:], rtol=1e-9)
+    with pytest.raises(bh.BetahatError, match="vcov takes up to 10,000 effects"):
+        _ = effects.vcov
+
+
+def test_too_many_averages_are_refused_before_they_are_made(monkeypatch):
+    rows = made(60, 1000).with_columns(team=pl.int_range(pl.len()) % 200)
+    fit = bh.ols("y ~ x + g + h", rows)
+    with monkeypatch.context() as patch:
+        patch.setattr(EachLevel, "suits", None)  # which any sum would call
+        patch.setattr(limits, "EFFECTS", 1_000)
+        for by in ("team", "h", ["h", "region"]):
+            with pytest.raises(bh.BetahatError, match="84 effects in each group"):
+                bh.marginal_effects(fit, rows, by=by)
+        with pytest.raises(bh.BetahatError, match="12,000 means"):
+            bh.means(fit, rows, "g", by="team", average="observed")
+    monkeypatch.setattr(limits, "GRADIENT_VALUES", 10_000)
+    with pytest.raises(bh.BetahatError, match="more than 10,000 derivatives"):
+        bh.marginal_effects(fit, rows, by="h")
+
+
+@pytest.mark.parametrize("options", [{"vcov": "HC1"}, {"cluster": "team"}])
+def test_a_robust_test_of_the_factor_rotates_nothing_large(options, monkeypatch):
+    rows = made(250).filter(pl.col("w") > 1).with_columns(team=pl.int_range(pl.len()) // 3)
+    fit, rotate = bh.ols("y ~ x + g + year", rows, **options), Wald.orthogonalize
+    own = np.char.startswith(fit.terms, "g[")
+    chi_squared = fit.coef[own] @ np.linalg.solve(fit.vcov[np.ix_(own, own)], fit.coef[own])
+
+    def only_few(wald, contrasts):
+        assert len(contrasts) == 1
+        return rotate(wald, contrasts)
+
+    monkeypatch.setattr(Wald, "orthogonalize", only_few)
+    found = [fit.test("g").statistic, bh.anova(fit, kind="II")["statistic"][1]]
+    assert_allclose(found, chi_squared / fit._model.wald.divisor(own.sum()), rtol=1e-9)
+    sequential = bh.anova(fit)["statistic"]
+    monkeypatch.undo()
+    monkeypatch.setattr(tuning, "SPARSE_MATRIX_VALUES", np.inf)
+    assert_allclose(sequential, bh.anova(fit)["statistic"], rtol=1e-9)
 
 
 def test_blas_keeps_to_one_thread(monkeypatch):

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from betahat.base import tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.base.soundness import require_places, require_shapes
+from betahat.linalg.matrices import Matrix, as_dense, quadratic_forms
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,24 @@ class Inverse:
         result = levels.extend(self.core @ (vectors[levels.others] - levels.slopes.T @ own))
         result[levels.places] += (own.T * levels.variances).T
         return result
+
+    def between(self, rows: Matrix) -> Floats:
+        """Return X A X' for some rows X."""
+        across = self @ as_dense(rows).T if self.levels else (rows @ self.core).T
+        return np.asarray(rows @ across)
+
+    def quadratic(self, rows: Matrix) -> Floats:
+        """Return x' A x for each row x."""
+        if not (levels := self.levels):
+            return quadratic_forms(rows, self.core)
+        forms, step = np.empty(rows.shape[0]), tuning.CONTRASTS_JUDGED
+        for start in range(0, len(forms), step):
+            some = rows[start : start + step]
+            own = some[:, levels.places]
+            others = as_dense(some[:, levels.others]) - own @ levels.slopes
+            forms[start : start + step] = quadratic_forms(others, self.core)
+            forms[start : start + step] += (own * own) @ levels.variances
+        return forms
 
     def diagonal(self) -> Floats:
         """Return the diagonal."""

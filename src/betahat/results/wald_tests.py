@@ -212,17 +212,26 @@ def wald_shares(
     contrasts: Floats,
     targets: Floats | None = None,
     covariance: Inverse | None = None,
+    n_given: int = 0,
 ) -> Floats:
-    """Return what each contrast adds to the Wald statistic of those before it; NaN if singular."""
+    """Return what each contrast adds to the Wald statistic of those before it; NaN if singular.
+
+    It is NaN too if the fit's errors cannot test those after the first `n_given`.
+    """
     with limit_blas_threads(fit.design, len(contrasts)):
-        untestable = covariance is None and fit.covariance.is_untestable_jointly(contrasts)
+        untestable = covariance is None and (
+            fit.wald.df_denominator(len(contrasts) - n_given) <= 0
+            or fit.covariance.is_untestable_jointly(contrasts)
+        )
         covariance = fit.wald.compact if covariance is None else covariance
         if untestable or not len(contrasts) or not np.isfinite(covariance.core).all():
             return np.full(len(contrasts), np.nan)
-        departures, rotated, triangle = rotate(fit, contrasts, covariance)
+        axes, triangle = fit.wald.well_conditioned(contrasts)
+        departures = axes @ fit.working
         if targets is not None:
-            departures = departures - linalg.solve_triangular(triangle, targets, trans="T")
-        factored = orthogonalize(rotated)
-    return (departures @ factored.combinations) ** 2 / np.where(
-        factored.independent, factored.squares, np.nan
-    )
+            if triangle is not None:
+                targets = linalg.solve_triangular(triangle, targets, trans="T")
+            departures = departures - targets
+        factored = orthogonalize(covariance.between(axes))
+    squares = np.where(factored.independent, factored.squares, np.nan)
+    return np.asarray((departures @ factored.combinations) ** 2 / squares)

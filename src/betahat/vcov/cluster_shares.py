@@ -4,12 +4,18 @@ An estimate is a weighted sum of the responses. A cluster's share of those weigh
 partial leverage for that contrast, however the columns are coded.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.soundness import require, require_shapes
+from betahat.linalg.cholesky import orthogonalize
+from betahat.linalg.inverse import Inverse
+from betahat.linalg.matrices import Matrix, is_sparse, quadratic_forms, stack_rows
 
 # An effective number of clusters. Two equal ones, or two among many untreated, fall below it.
 NO_TEST = 2.5
@@ -41,34 +47,64 @@ class ClusterShares:
         arrays = self.axes, self.lone, self.heavy
         require(all(np.isfinite(own).all() for own in arrays), "a cluster's share is not finite")
 
-    def too_few(self, contrasts: Floats) -> Bools:
-        """Mark those of (contrasts, equations, working columns) that have no test."""
-        directions = contrasts @ self.axes
-        sizes = np.abs(directions).max(axis=(1, 2), keepdims=True, initial=np.finfo(float).tiny)
-        directions /= sizes
+    def too_few(self, equations: Sequence[Matrix]) -> Bools:
+        """Mark the contrasts that have no test, given their multiples in each equation."""
+        marks, step = np.zeros(equations[0].shape[0], bool), tuning.CONTRASTS_JUDGED
+        if not (len(self.lone) or len(self.heavy)):
+            return marks
+        for start in range(0, len(marks), step):
+            whole, along = self._squares([own[start : start + step] for own in equations])
+            with np.errstate(divide="ignore", invalid="ignore"):
+                lone, heavy = np.hsplit(along / whole[:, None], [len(self.lone)])
+            lopsided = NO_TEST * np.square(_by_owner(heavy, self.owners)).sum(axis=1) > 1
+            marks[start : start + step] = lopsided | (lone.sum(axis=1) > _MOST_UNSEEN)
+        return marks
 
-        def squares(along: Floats) -> Floats:
-            return np.asarray(np.square(along).sum(axis=1))
+    def _squares(self, equations: Sequence[Matrix]) -> tuple[Floats, Floats]:
+        """Square the contrasts' directions: their lengths, and products with `lone` and `heavy`."""
+        if is_sparse(equations[0]):
+            inverse, along = self._in_working_columns
+            whole = sum(quadratic_forms(own, inverse) for own in equations)
+            return np.asarray(whole), np.asarray(sum(np.square(own @ along) for own in equations))
+        directions = np.stack(equations) @ self.axes
+        directions /= np.abs(directions).max((0, 2), keepdims=True, initial=np.finfo(float).tiny)
+        along = np.concatenate([directions @ self.lone.T, directions @ self.heavy.T], axis=2)
+        return np.square(directions).sum(axis=(0, 2)), np.square(along).sum(axis=0)
 
-        whole, lone = (squares(own).sum(axis=1) for own in (directions, directions @ self.lone.T))
-        shares = _by_owner(squares(directions @ self.heavy.T), self.owners)
-        lopsided = NO_TEST * np.square(shares).sum(axis=1) > whole**2
-        return np.asarray(lopsided | (lone > _MOST_UNSEEN * whole))
+    @cached_property
+    def _in_working_columns(self) -> tuple[Floats, Floats]:
+        return self.axes @ self.axes.T, self.axes @ np.vstack([self.lone, self.heavy]).T
 
-    def too_few_jointly(self, contrasts: Floats, n_clusters: float) -> bool:
+    def too_few_jointly(self, equations: Sequence[Matrix], n_clusters: float) -> bool:
         """Whether some combination of such contrasts rests on one or two clusters alone."""
-        directions = (contrasts @ self.axes).reshape(-1, self.axes.shape[1])
-        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        span = _holding(directions / np.where(lengths > 0, lengths, 1.0), 1e-24)
-        if (np.linalg.svd(self.lone @ span.T, compute_uv=False) ** 2 > _MOST_UNSEEN).any():
+        if not (len(self.lone) or len(self.heavy)):
+            return False
+        lone, heavy = np.vsplit(self._in_span(equations), [len(self.lone)])
+        # No row is longer than the largest singular value, which is slow to find.
+        if np.square(lone).sum(axis=1).max(initial=0) > _MOST_UNSEEN:
             return True
-        heavy = self.heavy @ span.T
+        if (np.linalg.svd(lone, compute_uv=False) ** 2 > _MOST_UNSEEN).any():
+            return True
         # One cluster may hold what it may of a single contrast, and a fair share of each other.
-        most = NO_TEST**-0.5 + (len(span) - 1) / n_clusters
+        most = NO_TEST**-0.5 + (heavy.shape[1] - 1) / n_clusters
         over = np.flatnonzero(np.bincount(self.owners, np.square(heavy).sum(axis=1)) > most)
         if any(len(_holding(heavy[self.owners == owner], most)) for owner in over):
             return True
         return len(held_by_two(heavy, self.owners, _NEARLY_WHOLE)) > 0
+
+    def _in_span(self, equations: Sequence[Matrix]) -> Floats:
+        """Project `lone` and `heavy` on orthonormal directions that span the contrasts."""
+        rows = stack_rows(equations)
+        if is_sparse(rows):  # and so, far from parallel
+            inverse, along = self._in_working_columns
+            found = orthogonalize(Inverse(inverse).between(rows))
+            kept = np.flatnonzero(found.independent)
+            products = (rows @ along).T @ found.combinations_of(kept)
+            return np.asarray(products / np.sqrt(found.squares[kept]))
+        directions = rows @ self.axes
+        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+        span = _holding(directions / np.where(lengths > 0, lengths, 1.0), 1e-24)
+        return np.vstack([self.lone, self.heavy]) @ span.T
 
 
 def held_by_two(heavy: Floats, owners: Ints, share: float) -> Floats:

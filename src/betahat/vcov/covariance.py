@@ -9,6 +9,8 @@ from scipy import linalg
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.design import Block
+from betahat.linalg.inverse import Inverse
+from betahat.linalg.matrices import Matrix, compacted, quadratic_forms
 from betahat.vcov.coefficients import Coefficients
 from betahat.vcov.wald import Wald, wald_statistic
 
@@ -61,13 +63,11 @@ class Covariance:
             lost[list(self.wald.untestable)] = True
         return lost
 
-    def variances(self, contrasts: Floats) -> Floats:
+    def variances(self, contrasts: Matrix) -> Floats:
         """Return the variance of each contrast; NaN where there is no test."""
-        compact, variances = self.wald.compact, np.empty(len(contrasts))
-        for start in range(0, len(contrasts), tuning.CONTRASTS_JUDGED):  # which stay in cache
-            some = slice(start, start + tuning.CONTRASTS_JUDGED)
-            variances[some] = np.einsum("ji,ij->i", compact @ contrasts[some].T, contrasts[some])
-        return np.where(self.is_untestable(contrasts), np.nan, np.abs(variances))
+        contrasts = compacted(contrasts)
+        variances = np.abs(self.wald.compact.quadratic(contrasts))
+        return np.where(self.is_untestable(contrasts), np.nan, variances)
 
     def row_variances(self, block: Block) -> Floats:
         """Return the variance of one equation's linear predictor in each row."""
@@ -121,7 +121,7 @@ class Covariance:
         wald, coef = self.wald, self.coefficients.coef
         # Where the clusters' shares are known, one with no test of its own may be in a joint one.
         lost = self._lack_errors if wald.shares is None else ~np.isfinite(coef)
-        if lost[places].any() or not wald.scale > 0:
+        if lost[places].any() or not wald.scale > 0 or wald.df_denominator(len(places)) <= 0:
             return np.nan
         if (quick := self.classical_chi_squared(places)) is not None:
             return quick
@@ -130,17 +130,19 @@ class Covariance:
         contrasts = self.coefficients.contrasts_of(places)
         if wald.shares is not None and self.is_untestable_jointly(contrasts):
             return np.nan
-        return wald_statistic(coef[places], contrasts @ (wald.compact @ contrasts.T))
+        return wald_statistic(coef[places], wald.compact.between(compacted(contrasts)))
 
     # Clustered errors that rest on too few clusters.
 
-    def is_untestable(self, contrasts: Floats) -> Bools:
+    def is_untestable(self, contrasts: Matrix) -> Bools:
         """Mark the contrasts whose clustered errors rest on too few clusters."""
-        wald, lost = self.wald, np.zeros(len(contrasts), bool)
+        wald, lost = self.wald, np.zeros(contrasts.shape[0], bool)
+        if wald.shares or wald.untestable:
+            contrasts = compacted(contrasts)
         if wald.shares is None and wald.untestable:
-            return np.asarray(_quadratic(contrasts, self._untestable_excess) > 0)
+            return np.asarray(quadratic_forms(contrasts, self._untestable_excess) > 0)
         for shares in wald.shares or ():
-            lost |= shares.too_few(self._by_equation(contrasts))
+            lost |= shares.too_few(self._equations(contrasts))
         if wald.untestable:
             lost |= self.is_cancelled(contrasts)
         return lost
@@ -153,17 +155,18 @@ class Covariance:
         wald = self.wald
         if wald.shares is None or len(contrasts) < 2:
             return bool(self.is_untestable(contrasts).any())
-        by_equation = self._by_equation(contrasts)
+        axes, triangle = wald.well_conditioned(contrasts)
+        by_equation = self._equations(axes if triangle is None else contrasts)
         if any(own.too_few_jointly(by_equation, wald.df + 1) for own in wald.shares):
             return True
         if not wald.is_finite:
             return False
-        axes = wald.orthogonalize(contrasts)[0]
-        return bool(np.linalg.eigvalsh(axes.T @ self._above_rounding() @ axes)[0] < 0)
+        excess = Inverse(self._above_rounding()).between(axes)
+        return bool(linalg.lapack.dpotrf(excess.T, overwrite_a=True)[1])  # not positive definite
 
-    def is_cancelled(self, contrasts: Floats) -> Bools:
+    def is_cancelled(self, contrasts: Matrix) -> Bools:
         """Mark the contrasts whose scores add up to zero within every cluster."""
-        return np.asarray(_quadratic(contrasts, self._above_rounding()) < 0)
+        return np.asarray(quadratic_forms(compacted(contrasts), self._above_rounding()) < 0)
 
     def _above_rounding(self) -> Floats:
         wald = self.wald
@@ -174,9 +177,10 @@ class Covariance:
             * wald.inverse_information
         )
 
-    def _by_equation(self, contrasts: Floats) -> Floats:
-        shape = len(self.coefficients.centred), self.coefficients.basis.rank  # without cutpoints
-        return contrasts[:, : shape[0] * shape[1]].reshape(len(contrasts), *shape)
+    def _equations(self, contrasts: Matrix) -> list[Matrix]:
+        """Split contrasts by equation, leaving out any cutpoints."""
+        rank, n_equations = self.coefficients.basis.rank, len(self.coefficients.centred)
+        return [contrasts[:, k * rank : (k + 1) * rank] for k in range(n_equations)]
 
     @cached_property
     def _untestable_excess(self) -> Floats:
@@ -189,7 +193,3 @@ class Covariance:
         contrasts = self.coefficients.contrasts[estimated]
         projection = np.linalg.solve(contrasts, np.eye(len(inverse))[:, own]) @ contrasts[own]
         return np.asarray(projection @ inverse @ projection.T - inverse / 2)
-
-
-def _quadratic(contrasts: Floats, matrix: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", contrasts @ matrix, contrasts))

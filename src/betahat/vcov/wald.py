@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import Grid
 from betahat.base.errors import DataError, require_share
 from betahat.base.soundness import are_below, require, require_shapes
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
+from betahat.linalg.matrices import Matrix, compacted, is_sparse, quadratic_forms
 from betahat.vcov.cluster_shares import ClusterShares
 
 EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
@@ -97,12 +99,14 @@ class Wald:
             n = len(own.gradients)
             require_shapes(own, gradients=(n, rank, rank), covariance=(n, n), unscaled=(rank, rank))
 
-    def df_of(self, contrasts: Floats) -> Floats | float:
+    def df_of(self, contrasts: Matrix) -> Floats | float:
         """Return the degrees of freedom of each contrast's t statistic, or the one for all."""
         if (own := self.satterthwaite) is None:
             return self.df
-        variances = np.einsum("ij,ij->i", contrasts @ self.covariance, contrasts)
-        slopes = np.einsum("kij,ij->ik", contrasts @ own.gradients, contrasts)
+        variances = quadratic_forms(contrasts, self.covariance)
+        slopes = np.empty((len(variances), len(own.gradients)))
+        for column, gradient in zip(slopes.T, own.gradients, strict=True):
+            column[:] = quadratic_forms(contrasts, gradient)
         with np.errstate(divide="ignore", invalid="ignore"):
             shares = slopes / variances[:, None]  # whose squares cannot overflow
             return np.asarray(2 / (shares @ own.covariance * shares).sum(axis=1))
@@ -130,6 +134,21 @@ class Wald:
         scales = np.where(scales > 0, scales, 1.0)
         axes, triangle = np.linalg.qr((contrasts * scales).T)
         return axes / scales[:, None], triangle
+
+    def well_conditioned(self, contrasts: Floats) -> tuple[Matrix, Floats | None]:
+        """Do as `orthogonalize`, with the axes as rows; or keep the contrasts, with no triangle.
+
+        Sparse ones are kept if much of each is in columns that no other has, as for a factor's
+        levels. They are then far from parallel, and rotating them would take most of a test's time.
+        """
+        if is_sparse(rows := compacted(contrasts)):
+            variances = self.inverse.diagonal()
+            is_own = np.bincount(rows.indices, minlength=len(variances)) == 1
+            own, whole = (rows * rows) @ (variances * is_own), (rows * rows) @ variances
+            if (own * tolerances.AMPLIFICATION_WHEN_SMALL > whole).all():
+                return rows, None
+        axes, triangle = self.orthogonalize(contrasts)
+        return axes.T, triangle
 
     def df_denominator(self, df: float) -> float:
         """Return F's second degrees of freedom in a test of `df` restrictions; inf if not F."""

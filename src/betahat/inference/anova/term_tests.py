@@ -79,10 +79,13 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
             changes = _type_3(model, means)
         elif unscaled is not None:
             changes = _as_in_least_squares(model, kind, unscaled)
-        elif model.wald.inverse.levels and model.tests_by_deviance:
+        elif model.wald.inverse.levels and model.is_least_squares:
             changes = _by_sums_of_squares(model, kind)
+            if not model.tests_by_deviance:
+                pairs = zip(_hypotheses(model, kind), changes, strict=True)
+                changes = [_wald_change(model, *own, gain=change.gain) for own, change in pairs]
         else:
-            changes = _type_2(model) if kind == "II" else _type_1(model)
+            changes = [_wald_change(model, *own) for own in _hypotheses(model, kind)]
     elif data is None:
         cause = "has aliased columns" if model.is_least_squares else f"is from {model.name}"
         raise BetahatError(
@@ -159,15 +162,16 @@ def _containing(design: Encoding, index: int) -> list[int]:
     return [other for other, term in enumerate(design.terms) if own < set(term.variables)]
 
 
-def _wald_change(model: LinearModel, contrasts: Floats, n_given: int = 0) -> _Change:
+def _wald_change(
+    model: LinearModel, contrasts: Floats, n_given: int = 0, gain: float = np.nan
+) -> _Change:
     """Test a term's contrasts, taking the first `n_given` of them to be zero."""
-    gain = np.nan
-    if model.is_least_squares:
+    if model.is_least_squares and np.isnan(gain):
         gain = wald_shares(model, contrasts, covariance=model.wald.inverse)[n_given:].sum()
     if model.tests_by_deviance:
         chi_squared = as_chi_squared(gain, model)
     else:
-        chi_squared = wald_shares(model, contrasts)[n_given:].sum()
+        chi_squared = wald_shares(model, contrasts, n_given=n_given)[n_given:].sum()
     wald = model.wald.for_test(contrasts[n_given:])
     return _Change(len(contrasts) - n_given, float(gain), float(chi_squared), wald)
 
@@ -195,7 +199,12 @@ def _as_in_least_squares(model: LinearModel, kind: str, unscaled: Floats) -> lis
     return changes
 
 
-def _type_1(model: LinearModel) -> list[_Change]:
+def _hypotheses(model: LinearModel, kind: str) -> Iterator[tuple[Floats, int]]:
+    """Yield each term's contrasts, and how many of the first are those of other terms."""
+    return _type_2(model) if kind == "II" else _type_1(model)
+
+
+def _type_1(model: LinearModel) -> Iterator[tuple[Floats, int]]:
     n_equations, width = len(model.centred), model.basis.rank
     # The working coefficients from the last column to the first, over all equations.
     backwards = np.arange(n_equations * width).reshape(n_equations, width).T.ravel()[::-1]
@@ -204,20 +213,24 @@ def _type_1(model: LinearModel) -> list[_Change]:
     truncated = np.zeros((len(backwards), model.rank))
     truncated[:, backwards] = orthogonalize(covariance).combinations.T[::-1]
     columns = model.basis.kept.repeat(n_equations)
-    return [
-        _wald_change(model, truncated[np.isin(columns, item.columns)])
-        for item in model.design.layout.terms
-    ]
+    for item in model.design.layout.terms:
+        is_own = np.isin(columns, item.columns)
+        contrasts, own = truncated[is_own], backwards[::-1][is_own]
+        later = backwards[::-1][columns >= item.columns.stop]
+        if len(own) > len(later) and not model.wald.satterthwaite:
+            # The same span, with only the later terms left out, has few entries for each level.
+            shares = linalg.solve_triangular(contrasts[:, own], contrasts[:, later])
+            contrasts[:] = 0.0
+            contrasts[np.arange(len(own)), own], contrasts[:, later] = 1.0, shares
+        yield contrasts, 0
 
 
-def _type_2(model: LinearModel) -> list[_Change]:
-    terms, changes = model.design.layout.terms, []
+def _type_2(model: LinearModel) -> Iterator[tuple[Floats, int]]:
+    terms = model.design.layout.terms
     for index, item in enumerate(terms):
         containing = _containing(model.design, index)
         given = model.places([j for other in containing for j in terms[other].columns])
-        contrasts = model.contrasts[np.append(given, model.places(item.columns))]
-        changes.append(_wald_change(model, contrasts, len(given)))
-    return changes
+        yield model.contrasts[np.append(given, model.places(item.columns))], len(given)
 
 
 def _by_sums_of_squares(model: LinearModel, kind: str) -> list[_Change]:

@@ -1,4 +1,4 @@
-"""Weighted averages of a model's predictions, and their covariance by the delta method.
+"""Weighted averages of a model's predictions and of their gradients.
 
 Sums from `prediction_sums` may be added, subtracted and scaled, over blocks or over settings of the
 inputs, before `estimates_and_gradients` reads them.
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from betahat import engine
-from betahat.base import limits, tolerances
-from betahat.base.arrays import Bools, Floats
+from betahat.base import limits
+from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, LimitError, counted, quoted, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
@@ -26,14 +26,13 @@ from betahat.design.reader import open_for
 from betahat.design.replaying import without_unseen
 from betahat.design.roles import amount, with_trials
 from betahat.design.variables import Variable
-from betahat.families.links import IDENTITY, Link
+from betahat.families.links import IDENTITY
 from betahat.formula import Name, columns_of
-from betahat.results.absorbed import EffectSums
+from betahat.linalg.matrices import Matrix, as_dense
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
 from betahat.sources import Batch, as_source
 from betahat.sources.table import Source, Table
-from betahat.vcov.wald import critical_values
 
 _FROM_ERRORS = ("std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -101,6 +100,12 @@ def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats
     return sums
 
 
+def mean_slopes(model: LinearModel, eta: Floats) -> Floats:
+    """Return the derivative of the one mean in the linear predictor."""
+    eta = model.link.limited(eta)
+    return model.link.slope(eta, model.link.inverse(eta))
+
+
 def n_gradients(model: LinearModel) -> int:
     """Count the gradients in `prediction_sums`, which has none unless they are of use."""
     return model.rank if model.has("wald") or model.link is IDENTITY else 0
@@ -111,7 +116,7 @@ def errors_text(model: LinearModel) -> str:
     return model.wald.errors if model.has("wald") else "none"
 
 
-def df_of(model: LinearModel, gradients: Floats) -> Floats | float:
+def df_of(model: LinearModel, gradients: Matrix) -> Floats | float:
     """Return the degrees of freedom of estimates: one each, or one for all; infinite for z."""
     return model.wald.df_of(gradients) if model.has("wald") else np.inf
 
@@ -122,146 +127,10 @@ def with_errors_if_any(model: LinearModel, columns: Mapping[str, Any]) -> dict[s
     return {name: values for name, values in columns.items() if name not in lacking}
 
 
-def estimates_and_gradients(model: LinearModel, sums: Floats) -> tuple[Floats, Floats]:
+def estimates_and_gradients(model: LinearModel, sums: Matrix) -> tuple[Floats, Matrix]:
     """Read rows of `prediction_sums`, or of any linear combination of them."""
-    values, gradients = sums[..., 0], sums[..., 1:]
+    values, gradients = as_dense(sums[:, :1])[:, 0], sums[:, 1:]
     return values + gradients @ model.working if model.link is IDENTITY else values, gradients
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """Functions of a model's parameters on the scale of a link, with their gradients.
-
-    All four arrays are linear in a row of the design. So a difference can be determined, or
-    finite, where the two means are not.
-    """
-
-    model: LinearModel
-    link: Link
-    values: Floats
-    gradients: Floats
-    non_estimability: Floats  # the product with the null vector; past 1, there is no estimate
-    separation: Floats  # the product with its direction; past 1, the estimate is infinite
-    effects: EffectSums | None = None  # whose sums of fixed effects end each gradient
-
-    @classmethod
-    def of_rows(cls, model: LinearModel, block: Block) -> "Estimates":
-        """Take the linear predictor of each row."""
-        null, limit, zeros = model.basis.null_vector, model.limit, np.zeros(len(block))
-        return cls(
-            model,
-            model.link,
-            block.dot(model.centred[0]) + (zeros if block.offset is None else block.offset),
-            model.basis.apply(block).toarray(),
-            zeros if null is None else block.dot(null),
-            zeros if limit is None else block.dot(limit.direction[0]) / limit.tolerance,
-        )
-
-    @classmethod
-    def of_means(cls, model: LinearModel, values: Floats, gradients: Floats) -> "Estimates":
-        """Put averages of the model's mean on its link's scale; those of several classes stay."""
-        if model.limit:  # a separated mean has no gradient, so would get a standard error of zero
-            flat = np.abs(gradients).max(axis=1, keepdims=True) < tolerances.SEPARATED_GRADIENT
-            gradients = np.where(flat, np.nan, gradients)
-        zeros = np.zeros(len(values))
-        found = cls(model, IDENTITY, values, gradients, zeros, zeros)
-        return found if model.mean_labels else found.on_scale(model.link)
-
-    @property
-    def estimate(self) -> Floats:
-        """The values: NaN where not determined, and infinite where separated."""
-        values = np.where(
-            np.abs(self.separation) > 1, np.copysign(np.inf, self.separation), self.values
-        )
-        return np.where(np.abs(self.non_estimability) > 1, np.nan, values)
-
-    @property
-    def std_error(self) -> Floats:
-        """The standard errors of `estimate`; NaN where there is no test."""
-        if not self.model.has("wald"):
-            return np.full(len(self.values), np.nan)
-        variances = (self.effects or self.model.covariance).variances(self.gradients)
-        return np.where(np.isfinite(self.estimate), np.sqrt(variances), np.nan)
-
-    @property
-    def vcov(self) -> Floats:
-        """The covariance matrix of `estimate`; NaN where there is no test."""
-        self.model.require("vcov", "wald")
-        gradients, lost = self.gradients, np.isnan(self.std_error)
-        if self.effects:
-            vcov = self.effects.covariances(gradients)
-        else:
-            vcov = gradients @ (self.model.wald.compact @ gradients.T)
-        vcov[lost] = vcov[:, lost] = np.nan
-        return vcov
-
-    @property
-    def df(self) -> Floats | float:
-        """The degrees of freedom of their t statistics; see `df_of`."""
-        df = df_of(self.model, self.gradients)
-        return np.where(np.isfinite(self.estimate), df, np.nan) if np.ndim(df) else df
-
-    def interval(self, level: float) -> Floats:
-        """Return the two ends of an interval made on this scale, as means."""
-        margins = critical_values(level, self.df) * self.std_error
-        ends = self._to_means(self.estimate + np.array([-margins, margins]))
-        if self.model.mean_labels:
-            return ends.clip(0.0, 1.0)
-        return ends if self.link.is_increasing else ends[::-1]
-
-    @np.errstate(all="ignore")
-    def on_scale(self, link: Link) -> "Estimates":
-        """Express the same means on the scale of another link."""
-        if link is self.link:
-            return self
-        estimate, zeros = self.estimate, np.zeros(len(self.values))
-        means = self._to_means(estimate)
-        values = link.apply(means)
-        slopes = self.link.slope(estimate, means) / link.slope(values, means)
-        slopes[~np.isfinite(estimate) | ~np.isfinite(values)] = np.nan
-        gradients = self.gradients * slopes[:, None]
-        return Estimates(self.model, link, values, gradients, zeros, zeros, self.effects)
-
-    def combined(self, weights: Any) -> "Estimates":
-        """Take a weighted sum for each row of a sparse array, whose zeros hide any NaN."""
-        # The units of the weights must not decide what is estimable.
-        sizes = np.maximum(abs(weights).max(axis=1).toarray().ravel(), np.finfo(float).tiny)
-        return replace(
-            self,
-            values=weights @ self.values,
-            gradients=weights @ self.gradients,
-            non_estimability=weights @ self.non_estimability / sizes,
-            separation=weights @ self.separation / sizes,
-        )
-
-    def notes(self, noun: str) -> list[str]:
-        """Say why any estimate or standard error is missing."""
-        undetermined = np.isnan(self.estimate)
-        untestable = unknown = np.zeros(len(undetermined), bool)
-        if self.model.has("wald"):
-            covariance = self.effects or self.model.covariance
-            untestable = covariance.is_untestable(self.gradients) & ~undetermined
-        if self.effects:
-            unknown = self.effects.is_unknown(self.gradients) & ~undetermined
-        separated = np.isnan(self.std_error) & ~undetermined & ~untestable
-        causes: dict[str, Bools] = {
-            f"A {noun} is NaN where the data lacks a combination of levels or cannot tell terms "
-            "apart, or where its scale has no such value. Drop terms, merge levels, or choose "
-            "levels with at=.": undetermined,
-            f"A {noun} that rests on only one or two clusters has no standard error. Testing it "
-            "takes more clusters.": untestable,
-            f"A {noun} has no standard error where it depends on the average fixed effect, whose "
-            "error the fit's clusters or vcov cannot show. Pairs within the same levels, on the "
-            "link's scale, do not depend on it.": unknown,
-            f"Separation leaves a {noun} at its limit, with no standard error. Drop terms, or for "
-            "logit use firth=True.": separated & (self.model.limit is not None),
-        }
-        return [note for note, marks in causes.items() if marks.any()]
-
-    def _to_means(self, values: Floats) -> Floats:
-        if self.model.has("family") and self.link is self.model.link:
-            return self.model.family.mean(values)
-        return self.link.inverse(values)
 
 
 def names_in(option: str, given: object) -> list[str]:
@@ -363,12 +232,16 @@ def column_levels(rows: Rows, name: str, limit: int = limits.COEFFICIENTS) -> tu
 class _Sums:
     """Each group's sums and weight, by its level codes."""
 
-    groups: Mapping[tuple[int, ...], tuple[Floats, float]]
+    groups: Mapping[tuple[int, ...], tuple[Matrix, float]]
+    require_few: Callable[[int], None]
 
     def merge(self, other: "_Sums") -> "_Sums":
         keys = self.groups.keys() | other.groups.keys()
         require_few_groups(len(keys))
-        return _Sums({k: engine.merge(self.groups.get(k), other.groups.get(k)) for k in keys})
+        self.require_few(len(keys))
+        groups = {k: engine.merge(self.groups.get(k), other.groups.get(k)) for k in keys}
+        _require_few_values(sum(sums.size for sums, _ in groups.values()))
+        return _Sums(groups, self.require_few)
 
 
 def require_few_groups(n_groups: int) -> None:
@@ -379,12 +252,25 @@ def require_few_groups(n_groups: int) -> None:
         )
 
 
+def _require_few_values(n_values: int) -> None:
+    if n_values > limits.GRADIENT_VALUES:
+        raise LimitError(
+            f"The standard errors of these averages need more than {limits.GRADIENT_VALUES:,} "
+            "derivatives, the limit. Use fewer groups, levels or terms."
+        )
+
+
 def average_by(
-    model: LinearModel, rows: Rows, by: Sequence[str], total: Callable[[Batch, Floats], Floats]
-) -> tuple[list[tuple[Label, ...]], Floats]:
+    model: LinearModel,
+    rows: Rows,
+    by: Sequence[str],
+    total: Callable[[Batch, Floats], Matrix],
+    require_few: Callable[[int], None],
+) -> tuple[list[tuple[Label, ...]], list[Matrix]]:
     """Average within groups what `total` sums over a batch, given each row's weight.
 
     Counts, trials and sampling weights weight the average. Weights that are precisions do not.
+    `require_few` may refuse a number of groups, before their sums are made.
     Returns the groups that occur, the first column of `by` fastest, and their averages.
     """
     design = rows.design
@@ -395,31 +281,39 @@ def average_by(
         or Variable(Name(name), column_levels(rows, name, limits.EFFECT_GROUPS))
         for name in by
     ]
+    # The levels of a column that the model does not have are those in the rows.
+    is_counted = len(by) == 1 and not _factor_named(design, by[0])
     roles = design.roles
     amounts = roles.counts, roles.trials, roles.weights if model.has_sampling_weights else None
 
-    def sums(batch: Batch) -> tuple[Floats, float]:
+    def sums(batch: Batch) -> tuple[Matrix, float]:
         weights = times(*(amount(batch, name) for name in amounts))
         weights = np.ones(len(batch)) if weights is None else weights
         return total(batch, weights), float(weights.sum())
 
     def by_group(batch: Batch) -> _Sums:
         if not factors:
-            return _Sums({(): sums(batch)})
+            return _Sums({(): sums(batch)}, require_few)
         codes = np.array([factor.values(batch, design.state) for factor in factors])
         order = np.lexsort(codes)
         starts = 1 + np.flatnonzero(np.diff(codes[:, order]).any(axis=0))
         require_few_groups(1 + len(starts))
-        members = np.split(order, starts)
-        return _Sums({tuple(codes[:, own[0]].tolist()): sums(batch[own]) for own in members})
+        require_few(1 + len(starts))
+        groups, n_values = {}, 0
+        for own in np.split(order, starts):
+            found = groups[tuple(codes[:, own[0]].tolist())] = sums(batch[own])
+            _require_few_values(n_values := n_values + found[0].size)
+        return _Sums(groups, require_few)
 
+    require_few(len(factors[0].levels or ()) if is_counted else 1)
     groups = rows.reduce_batches(by_group, batch_rows(model)).groups
     keys = sorted(groups, key=lambda key: key[::-1])
     levels = [factor.levels or () for factor in factors]
     labels = [tuple(own[code] for own, code in zip(levels, key, strict=True)) for key in keys]
-    averages = np.empty((len(keys), *groups[keys[0]][0].shape))
-    for key, own in zip(keys, averages, strict=True):  # in place, as they may fill much of memory
-        np.divide(*groups[key], out=own)
+    averages = []
+    for own, weight in (groups[key] for key in keys):
+        own /= weight  # in place, as they may fill much of memory
+        averages.append(own)
     return labels, averages
 
 

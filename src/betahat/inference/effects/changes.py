@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
@@ -13,14 +14,15 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding, Rows
 from betahat.design.variables import Variable
-from betahat.families.links import IDENTITY
 from betahat.formula import columns_of, is_steep_in
 from betahat.inference.effects.average_predictions import (
     column_levels,
     n_gradients,
     prediction_sums,
 )
+from betahat.inference.effects.each_level import EachLevel
 from betahat.inference.effects.held_factors import holding_factors, with_held
+from betahat.linalg.matrices import Matrix, as_dense, as_sparse, stack_rows
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch, Labels
 from betahat.sources.batch import Column, SparseRows, join_columns
@@ -150,14 +152,18 @@ def change_sums(
     design: Encoding,
     held: dict[str, Variable],
     changes: list[Change],
+    factors: Mapping[str, EachLevel],
     scale: str,
     batch: Batch,
     weights: Floats,
-) -> Floats:
-    """Sum predictions under each change, as (effects, sides, means, 1 + parameters).
+) -> Matrix:
+    """Sum predictions under each change, as (sides × means × effects, 1 + parameters).
 
     A ratio has two sides, after and before. A difference has one, which is after less before.
+    The sums are sparse if the levels are many. `factors` has the held columns.
     """
+    n_levels = sum(len(change.levels) for change in changes)
+    stored = as_sparse if n_levels * n_gradients(model) > tuning.SPARSE_MATRIX_VALUES else as_dense
     batch, is_ratio = with_held(batch, held, design.state), scale == "ratio"
     columns, unchanged = batch.columns, _Scenario(design, {}, weights)
     steps = {name: own for name, own in held.items() if own.levels in (None, (False, True))}
@@ -166,28 +172,18 @@ def change_sums(
         # A change of level at the source must reach the conditions that read it.
         return design if change.column in held else model.design
 
-    def at_levels(change: Change, rows: Batch, own_weights: Floats) -> Iterator[_Scenario]:
-        for column in _filled(rows.columns[change.column], change.place, change.levels):
-            yield _Scenario(through(change), {change.column: column}, own_weights)
+    def is_at_once(change: Change) -> bool:
+        return change.column in factors and factors[change.column].suits(batch)
 
-    def moves_rows_alike(change: Change) -> bool:
-        """Whether one row can stand for all, and the levels are so many that it should."""
-        n_values = (len(change.levels) - 2) * len(batch) * model.design.values_a_row
-        is_worth_it = n_values > tuning.EFFECT_STACKED_VALUES
-        return (
-            is_worth_it and model.link is IDENTITY and _is_additive(through(change), change.column)
-        )
-
-    def by_one_row(change: Change) -> Floats:
-        row, total = batch[:1], weights.sum(keepdims=True)
-        base = _sums(model, batch, unchanged, islice(at_levels(change, batch, weights), 1))
-        moved = _sums(model, row, _Scenario(design, {}, total), at_levels(change, row, total))
-        return np.asarray(base + (moved - moved[0]))
+    def at_once(change: Change) -> Matrix:
+        first = Batch({**columns, **next(scenarios(change)).changed}, batch.rows)
+        return factors[change.column].sums(first, weights)
 
     def scenarios(change: Change) -> Iterator[_Scenario]:
         name = change.column
         if change.levels:
-            yield from at_levels(change, batch, weights)
+            for column in _filled(columns[name], change.place, change.levels):
+                yield _Scenario(through(change), {name: column}, weights)
         elif is_ratio:
             # A whole unit may cross a condition or a step, so those are not held still.
             raised = np.array(columns[name], np.float64)
@@ -205,27 +201,23 @@ def change_sums(
     for size in (len(change.levels) or (1 if is_ratio else 2) for change in changes):
         pairs += [(first + k, first) for k in range(1, size)] or [(first, 0)]
         first += size
-    sums = [_sums(model, batch, unchanged, [unchanged])] if is_ratio else []
-    for is_alike, some in groupby(changes, moves_rows_alike):
-        if is_alike:
-            sums += map(by_one_row, some)
-        else:
-            sums.append(_sums(model, batch, unchanged, chain.from_iterable(map(scenarios, some))))
-    sides = np.concatenate(sums).take(pairs, axis=0)
-    return sides if is_ratio else sides[:, :1] - sides[:, 1:]
-
-
-def _is_additive(design: Encoding, name: str) -> bool:
-    """Whether the terms and offsets that read a column read no other."""
-    terms = ([design.variables[index].expr for index in term.variables] for term in design.terms)
-    read = ({own for x in exprs for own in columns_of(x)} for exprs in (*terms, design.offsets))
-    return name not in design.keys and all(own == {name} for own in read if name in own)
+    predict = partial(_sums, model, batch, unchanged)
+    sums = list(map(stored, predict([unchanged]))) if is_ratio else []
+    for at_a_time, run in groupby(changes, is_at_once):
+        some = list(run)
+        found = map(at_once, some) if at_a_time else predict(chain(*map(scenarios, some)))
+        sums += map(stored, found)
+    n_means, stacked = len(model.mean_labels) or 1, stack_rows(sums)
+    sides = np.transpose(pairs)[:, None] * n_means + np.arange(n_means)[:, None]
+    if is_ratio:
+        return stacked[sides.ravel()]
+    return stacked[sides[0].ravel()] - stacked[sides[1].ravel()]
 
 
 def _sums(
     model: LinearModel, batch: Batch, unchanged: _Scenario, scenarios: Iterable[_Scenario]
-) -> Floats:
-    """Return (scenarios, means, 1 + parameters), predicting a few rows under many at once."""
+) -> Iterator[Floats]:
+    """Yield (scenarios × means, 1 + parameters), predicting a few rows under many at once."""
     most = max(1, tuning.EFFECT_STACKED_VALUES // (len(batch) * model.design.values_a_row))
     if model.mean_labels or any(isinstance(x, SparseRows) for x in batch.columns.values()):
         most = 1
@@ -244,11 +236,10 @@ def _sums(
             return False
         return True
 
-    sums = []
     for _, alike in groupby(scenarios, lambda scenario: scenario.design):
         while stack := list(islice(alike, most)):
             try:
-                sums.append(predict(stack + stack[-1:] * n_spare)[: len(stack)])
+                sums = predict(stack + stack[-1:] * n_spare)[: len(stack)]
             except DataError as error:
                 predict([unchanged])  # the rows themselves may be at fault, not a change
                 culprit = next(own for own in stack if is_refused(own))
@@ -258,7 +249,7 @@ def _sums(
                     f"{culprit.stepped!r} has no slope at the edge of a function's domain, as with "
                     "sqrt(0). Shift it inside the function, or use log1p()."
                 ) from error
-    return np.concatenate(sums)
+            yield sums.reshape(-1, sums.shape[-1])
 
 
 def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.base import limits
+from betahat.base import limits, tuning
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import BetahatError, LimitError, require_choice, require_flag, warn
@@ -15,7 +15,6 @@ from betahat.base.keywords import checks_keywords
 from betahat.families.links import IDENTITY, LOG, LOGIT
 from betahat.formula import Call
 from betahat.inference.effects.average_predictions import (
-    Estimates,
     outcome_text,
     with_errors_if_any,
     with_groups,
@@ -26,6 +25,7 @@ from betahat.inference.effects.contrast_weights import (
     Weights,
     read_weights,
 )
+from betahat.inference.effects.estimates import Estimates
 from betahat.inference.effects.multiplicity import METHODS, adjusted_p, critical_multiples
 from betahat.results.linear_model import LinearModel
 from betahat.vcov.wald import estimates_grid, exponentiated, own_df
@@ -177,7 +177,8 @@ def contrasts_of(
         adjust = "none"
     values, errors, dfs = [], [], []
     notes: dict[str, None] = {}
-    size = max(1, 1_000_000 // (1 + compared.gradients.shape[1]))  # so that few gradients are held
+    a_row = compared.gradients.size // len(compared.values)  # as stored, if they are sparse
+    size = max(1, tuning.INTERVAL_GRADIENT_VALUES // (1 + a_row))
     for start in range(0, len(combinations.names), size):
         some = compared.combined(combinations.weights[start : start + size])
         values.append(some.estimate)

@@ -15,14 +15,16 @@ from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.families.links import IDENTITY
 from betahat.inference.effects.average_predictions import (
-    Estimates,
     average_by,
     batch_rows,
     column_levels,
     estimates_and_gradients,
+    mean_slopes,
     n_gradients,
     prediction_sums,
 )
+from betahat.inference.effects.each_level import EachLevel
+from betahat.inference.effects.estimates import Estimates
 from betahat.inference.effects.level_shares import level_shares, require_few_averages
 from betahat.inference.effects.reference_grid import (
     Axis,
@@ -31,6 +33,7 @@ from betahat.inference.effects.reference_grid import (
     combinations,
     n_combinations,
 )
+from betahat.linalg.matrices import as_dense, stack_rows
 from betahat.results.absorbed import EffectSums, sums_by_level
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
@@ -95,11 +98,10 @@ def observed_means(
     if model.effects:
         sizes = (len(column_levels(rows, name, limits.EFFECT_GROUPS)) for name in subgroups)
         require_few_averages(model, n_combinations(shown) * prod(sizes))
-    labels, averages = average_by(
-        model, rows, subgroups, partial(_sums_at, model, grid, shown, others)
-    )
-    require_few_means(model, len(labels) * n_combinations(shown))
-    averages = averages.reshape(-1, *averages.shape[2:])
+    total = partial(_sums_at, model, grid, shown, others, _each_level(model, grid, shown))
+    require_few = partial(_require_few_in_groups, model, n_combinations(shown))
+    labels, by_group = average_by(model, rows, subgroups, total, require_few)
+    averages = stack_rows(by_group)
     if not (model.effects and training):
         return labels, _from_averages(model, averages)
     # Each mean has its own weighted sum of the effects.
@@ -111,11 +113,25 @@ def observed_means(
     return labels, replace(found, effects=EffectSums.of(model, training, np.nan_to_num(weights)))
 
 
+def _require_few_in_groups(model: LinearModel, n_cells: int, n_groups: int) -> None:
+    require_few_means(model, n_cells * n_groups)
+
+
+def _each_level(model: LinearModel, grid: ReferenceGrid, shown: Sequence[Axis]) -> EachLevel | None:
+    """Return the factor with the most levels, if the means are at all of them in their order."""
+    axis = max(shown, key=lambda axis: len(axis.labels), default=None)
+    if axis is None or model.effects:
+        return None
+    factor = EachLevel(model, grid.design, axis.column)
+    return factor if factor.levels == tuple(axis.labels) else None
+
+
 def _sums_at(
     model: LinearModel,
     grid: ReferenceGrid,
     shown: Sequence[Axis],
     others: Sequence[Axis],
+    factor: EachLevel | None,
     batch: Batch,
     weights: Floats,
 ) -> Floats:
@@ -127,15 +143,24 @@ def _sums_at(
     size = 1 + n_gradients(model)
     n_levels = sum(map(len, model.design.absorbed))
     sums = np.zeros((n_cells, len(model.mean_labels) or 1, size + n_levels))
+    factor = factor if factor and factor.suits(grid.with_held(batch)) else None
+    own = [axis.column for axis in axes].index(factor.column) if factor else 0
+    stride = n_combinations(axes[:own])  # from a cell to the next level's
     for index, places in enumerate(combinations(axes)):
-        pairs = zip(axes, places, strict=True)
+        if factor and places[own]:
+            continue
+        pairs, cell = zip(axes, places, strict=True), index % n_cells
         filled = {axis.column: axis.values[np.full(len(batch), place)] for axis, place in pairs}
-        block = grid.encode(Batch({**columns, **filled}, batch.rows))
-        sums[index % n_cells, :, :size] += prediction_sums(model, block, weights)
+        changed = Batch({**columns, **filled}, batch.rows)
+        if factor:
+            cells = slice(cell, cell + stride * len(factor.levels), stride)
+            sums[cells, 0] += as_dense(factor.sums(changed, weights))
+            continue
+        block = grid.encode(changed)
+        sums[cell, :, :size] += prediction_sums(model, block, weights)
         if model.effects:
-            eta = model.link.limited(model.eta(block))
-            slopes = weights * model.link.slope(eta, model.link.inverse(eta))
-            sums[index % n_cells, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
+            slopes = weights * mean_slopes(model, model.eta(block))
+            sums[cell, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
     return sums / n_combinations(others)
 
 

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Summary, frame
-from betahat.base.errors import BetahatError, listing, require_choice, warn
+from betahat.base.errors import BetahatError, LimitError, listing, require_choice, warn
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label
 from betahat.design import Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.inference.effects.average_predictions import (
-    Estimates,
     average_by,
     averaged_model,
     averaging_facts,
@@ -36,7 +36,10 @@ from betahat.inference.effects.average_predictions import (
 from betahat.inference.effects.changes import change_sums, plan_changes
 from betahat.inference.effects.contrast_weights import Weights, read_weights
 from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of
+from betahat.inference.effects.each_level import EachLevel
+from betahat.inference.effects.estimates import Estimates
 from betahat.inference.term_groups import inputs_of
+from betahat.linalg.matrices import Matrix, scale_rows, stack_rows
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
@@ -63,12 +66,17 @@ class MarginalEffects(Displayed):
     errors: str
     notes: tuple[str, ...]
     _model: LinearModel
-    _gradients: Floats
+    _gradients: Matrix
     _facts: tuple[tuple[str, str], ...]
 
     @cached_property
     def vcov(self) -> Floats:
         """The covariance matrix of `estimate`."""
+        if len(self.estimate) > limits.MEANS:
+            raise LimitError(
+                f"vcov takes up to {limits.MEANS:,} effects, and these are {len(self.estimate):,}. "
+                "Use contrast, or fewer groups."
+            )
         return self._estimates.vcov
 
     @checks_keywords
@@ -133,8 +141,8 @@ class MarginalEffects(Displayed):
     def _estimates(self) -> Estimates:
         # An effect that separation leaves without an error passes none on.
         is_separated = np.isnan(self.std_error) & self._model.is_separated
-        gradients = np.where(is_separated[:, None], np.nan, self._gradients)
-        zeros = np.zeros(len(gradients))
+        gradients = scale_rows(self._gradients, np.where(is_separated, np.nan, 1.0))
+        zeros = np.zeros(len(self.estimate))
         return Estimates(self._model, IDENTITY, self.estimate, gradients, zeros, zeros)
 
 
@@ -192,16 +200,21 @@ def marginal_effects(
         changes = [own for own in changes if design.keys.keys().isdisjoint(own.inputs)]
         if not changes:
             raise BetahatError("The model has no variables, so no effects. Add a term.")
-        total = partial(change_sums, model, design, held, changes, scale)
-        groups, averages = average_by(model, rows, within, total)
-    # From (groups, effects, sides, classes, ...) to entries in order of class.
-    sides = averages.transpose(2, 3, 0, 1, 4).reshape(averages.shape[2], -1, averages.shape[-1])
-    estimate, gradients = _compared(model, sides, scale)
-    n_families = len(groups) * (len(model.mean_labels) or 1)
-    contrasts = [text for change in changes for text in change.contrasts(scale)]
-    owners = [change for change in changes for _ in change.contrasts(scale)] * n_families
+        contrasts = [text for change in changes for text in change.contrasts(scale)]
+        n_means = len(model.mean_labels) or 1
+        factors = {name: EachLevel(model, design, name) for name in held}
+        total = partial(change_sums, model, design, held, changes, factors, scale)
+        require_few = partial(_require_few_effects, n_means * len(contrasts))
+        groups, averages = average_by(model, rows, within, total, require_few)
+    estimate, gradients = _compared(model, stack_rows(averages), len(groups), scale)
+    if n_means > 1:  # the entries go in order of class
+        order = np.arange(len(estimate)).reshape(len(groups), n_means, -1).swapaxes(0, 1).ravel()
+        estimate, gradients = estimate[order], gradients[order]
+    n_families = len(groups) * n_means
+    owners = [change for change in changes for _ in change.contrasts(scale)]
     infinite = _separated_inputs(model)
-    separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners])
+    separated = np.tile([not infinite.isdisjoint(own.inputs) for own in owners], n_families)
+    owners *= n_families
     std_error, is_untestable = np.full(len(owners), np.nan), np.zeros(len(owners), bool)
     if model.has("wald"):
         std_error = np.where(separated, np.nan, np.sqrt(model.covariance.variances(gradients)))
@@ -227,7 +240,7 @@ def marginal_effects(
             "or two clusters. Testing them takes more clusters."
         )
     warn(*notes)
-    labels = [group for group in groups for _ in contrasts] * (len(model.mean_labels) or 1)
+    labels = [group for group in groups for _ in contrasts] * n_means
     return MarginalEffects(
         formula=model.formula,
         outcome=outcome_text(model),
@@ -247,15 +260,25 @@ def marginal_effects(
     )
 
 
+def _require_few_effects(a_group: int, n_groups: int) -> None:
+    if a_group * n_groups > limits.EFFECTS:
+        raise LimitError(
+            f"With {a_group:,} effects in each group, that passes the limit of "
+            f"{limits.EFFECTS:,}. Use fewer groups or levels."
+        )
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def _compared(model: LinearModel, sides: Floats, scale: str) -> tuple[Floats, Floats]:
-    """Return the difference or ratio of averages after and before a change, and its gradient."""
+def _compared(model: LinearModel, sums: Matrix, n_groups: int, scale: str) -> tuple[Floats, Matrix]:
+    """Return differences or ratios from each group's `change_sums` in turn, and their gradients."""
+    means, gradients = estimates_and_gradients(model, sums)
     if scale == "difference":
-        return estimates_and_gradients(model, sides[0])
-    means, gradients = estimates_and_gradients(model, sides)
-    after, before = np.where(means < 0, np.nan, means)[..., None]
-    ratios = after / before
-    return ratios[:, 0], (gradients[0] - ratios * gradients[1]) / before
+        return means, gradients
+    after, before = np.arange(len(means)).reshape(n_groups, 2, -1).swapaxes(0, 1).reshape(2, -1)
+    means = np.where(means < 0, np.nan, means)
+    ratios = means[after] / means[before]
+    moves = gradients[after] - scale_rows(gradients[before], ratios)
+    return ratios, scale_rows(moves, 1 / means[before])
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:

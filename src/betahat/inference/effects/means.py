@@ -15,7 +15,6 @@ from betahat.design import Unseen
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import columns_of
 from betahat.inference.effects.average_predictions import (
-    Estimates,
     averaged_model,
     averaging_facts,
     errors_text,
@@ -27,6 +26,7 @@ from betahat.inference.effects.average_predictions import (
 )
 from betahat.inference.effects.contrast_weights import RATIO_LINKS, Weights, read_weights
 from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of, geometric
+from betahat.inference.effects.estimates import Estimates
 from betahat.inference.effects.grid_averages import (
     balanced_means,
     balanced_over_effects,
