@@ -12,7 +12,7 @@ from support import in_batches, mixed, quietly, r_answers, standard_table
 
 import betahat as bh
 from betahat.base import tuning
-from betahat.solvers.quantile import search
+from betahat.solvers.quantile import search, simplex
 
 ENGEL = "foodexp ~ income"
 
@@ -225,6 +225,26 @@ def test_skipping_the_zeros_of_a_large_factor_changes_nothing(monkeypatch):
     fit = bh.quantile("y ~ x + C(g)", data)
     monkeypatch.setattr(tuning, "QUANTILE_SPARSE_COLUMNS", 1000)
     assert_allclose(fit.coef, bh.quantile("y ~ x + C(g)", data).coef, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("is_sampled", [False, True])
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_guided_start_changes_only_the_number_of_pivots(is_tied, is_sampled, monkeypatch):
+    rng = np.random.default_rng(0)
+    g, x, w = rng.integers(80, size=3000), rng.normal(size=3000), rng.uniform(1, 2, 3000)
+    y = x + np.sin(g) + rng.standard_t(3, 3000)
+    data = {"y": y.round() if is_tied else y, "x": x.round() if is_tied else x, "g": g, "w": w}
+    if is_sampled:
+        hold_few_rows(monkeypatch)
+    pivots, rows_passed = [], simplex._rows_passed
+    monkeypatch.setattr(simplex, "_rows_passed", lambda *x: pivots.append(1) or rows_passed(*x))
+    guided, n_guided = bh.quantile("y ~ x + C(g)", data, tau=0.3, weights="w"), len(pivots)
+    monkeypatch.setattr(tuning, "QUANTILE_GUIDED_COLUMNS", 1000)
+    plain = bh.quantile("y ~ x + C(g)", data, tau=0.3, weights="w")
+    assert_allclose(guided.coef, plain.coef, atol=1e-10)
+    assert_allclose(guided.std_error, plain.std_error, rtol=1e-8)
+    assert is_tied or 10 * n_guided < len(pivots)
 
 
 def test_a_transform_is_undone_without_smearing():

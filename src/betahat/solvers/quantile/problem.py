@@ -1,21 +1,27 @@
 """The rows of a quantile regression, as its solvers see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.base import tolerances
+from betahat.base import tolerances, tuning
 from betahat.base.arrays import Floats, Ints
 from betahat.design import Block
+from betahat.design.block import Coded, SparseColumns
+from betahat.linalg.matrices import stack_rows
 from betahat.solvers.least_squares import target
+from betahat.sources import Batch
+
+_NO_BATCH = Batch({}, range(0))
 
 
 class Held(NamedTuple):
     """Some rows in memory."""
 
-    x: Floats  # (rows, columns)
+    x: Block  # only its columns
     y: Floats
     jitter: Floats
     lengths: Floats  # of the whitened rows
@@ -25,11 +31,8 @@ class Held(NamedTuple):
     @classmethod
     def joined(cls, parts: list["Held"]) -> "Held":
         """Stack the rows of several."""
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
-
-    def take(self, rows: Ints) -> "Held":
-        """Keep some rows."""
-        return Held._make(values[rows] for values in self)
+        blocks, *others = zip(*parts, strict=True)
+        return cls(_joined(blocks), *map(np.concatenate, others))
 
 
 class Plane(NamedTuple):
@@ -57,7 +60,9 @@ class Seen(NamedTuple):
 
     def hold(self, rows: Ints, chances: Floats | float = 1.0) -> Held:
         """Copy some rows, which had these chances of being chosen."""
-        x, stands_for = self.block.toarray(rows), np.ones(len(rows)) / chances
+        block = self.block
+        x = Block(block.dense, block.places, block.coded, block.width, _NO_BATCH, np.empty(0))
+        x, stands_for = x.take(rows), np.ones(len(rows)) / chances
         own = (values[rows] for values in (self.y, self.jitter, self.lengths, self.weights))
         y, jitter, lengths, weights = own
         return Held(x, y, jitter, lengths, weights, stands_for)
@@ -83,11 +88,22 @@ class Problem:
         """The number of columns."""
         return len(self.whiten)
 
+    @cached_property
+    def _unscaled(self) -> Floats:
+        return self.whiten @ self.whiten.T
+
+    def skips_zeros(self, block: Block) -> bool:
+        """Whether the rows are so wide, and so sparse, that they should not be written out."""
+        return self.width >= tuning.QUANTILE_SPARSE_COLUMNS and 2 * len(block.dense) < self.width
+
     def see(self, block: Block) -> Seen:
         """Work out what the solvers need of each row."""
         y, (noise, draws) = target(block) - self.centre, _uniforms(block.batch.row_numbers())
-        whitened = block.dot(self.whiten.T)
-        lengths = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+        if self.skips_zeros(block):
+            lengths = np.sqrt(np.maximum(block.quadratic(self._unscaled), 0.0))
+        else:
+            whitened = block.dot(self.whiten.T)
+            lengths = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
         lengths[lengths == 0] = 1 / np.sqrt(self.n_rows * self.mean_weight)
         weights = block.ones if block.total_weight is None else block.total_weight
         jitter = (noise - 0.5) * (np.abs(y) + self.typical) * tolerances.QUANTILE_JITTER
@@ -114,6 +130,21 @@ class Problem:
     def length(self, step: Floats) -> float:
         """Return the root mean square by which a whitened step moves the fitted values."""
         return float(np.linalg.norm(step) / np.sqrt(self.n_rows * self.mean_weight))
+
+
+def _joined(blocks: Sequence[Block]) -> Block:
+    """Stack the columns of blocks of one design."""
+    coded: list[Coded | SparseColumns] = []
+    for parts in zip(*(block.coded for block in blocks), strict=True):
+        first = parts[0]
+        if isinstance(first, SparseColumns):
+            coded.append(replace(first, matrix=stack_rows([own.matrix for own in parts])))
+            continue
+        codes, values = np.concatenate([own.codes for own in parts]), None
+        if any(own.values is not None for own in parts):
+            values = np.concatenate([own.dot(np.ones(len(own.places))) for own in parts])
+        coded.append(replace(first, codes=codes, values=values))
+    return replace(blocks[0], dense=np.hstack([x.dense for x in blocks]), coded=tuple(coded))
 
 
 def _uniforms(row_numbers: Ints) -> Floats:

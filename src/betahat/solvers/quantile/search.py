@@ -13,15 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.base import limits, tuning
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import ConvergenceError
 from betahat.design import Block
 from betahat.design.rows import Reduce
+from betahat.solvers.quantile.interior import firmest_rows, near_solution
 from betahat.solvers.quantile.problem import Held, Plane, Problem
 from betahat.solvers.quantile.simplex import UnitRows, Vertex, best_vertex
 
 _THINNING = 4.0  # each band holds this many times the rows of the last, at a rate as much lower
 _BANDS = 18
+_SHORT_STEP = 1e-3  # as a share of the response, of which the rounding is well within the jitter
 
 
 class Optimum(NamedTuple):
@@ -73,10 +75,17 @@ def optima(
     plane, searches = Plane(*np.zeros((2, problem.width))), []
     rows, vertex = _simplex_rows(problem, held), None
     for tau in taus:
+        start = vertex.through if vertex else None
+        if problem.width >= tuning.QUANTILE_GUIDED_COLUMNS:
+            step, start = _guided(problem, held, plane.residuals(held, held.x.dot), tau)
+            plane = Plane(plane.coarse + step, plane.fine)
         for _ in range(1 + (rate == 1)):  # a second run sheds the rounding of a distant start
             residuals = plane.residuals(held, held.x.dot) / held.lengths
-            if vertex := best_vertex(rows, residuals, tau, start=vertex):
-                plane = problem.moved(plane, vertex.step)
+            if not (vertex := best_vertex(rows, residuals, tau, start=start)):
+                break
+            plane, start = problem.moved(plane, vertex.step), vertex.through
+            if problem.length(vertex.step) < _SHORT_STEP * problem.typical:
+                break
         optimum = Optimum(held, vertex, plane, True) if vertex and rate == 1 else None
         searches.append(_Search(tau, plane, held, near, optimum=optimum))
     for _ in range(limits.QUANTILE_PASSES):
@@ -95,23 +104,41 @@ def optima(
 def _simplex_rows(problem: Problem, held: Held) -> UnitRows:
     """Whiten some rows and scale them to unit length, using any zeros of factors."""
     whiten, weights = problem.whiten, held.weights * held.stands_for * held.lengths
-    is_wide = problem.width >= tuning.QUANTILE_SPARSE_COLUMNS
-    # A sparse value costs about eight.
-    if not is_wide or 8 * np.count_nonzero(held.x) > held.x.size:
-        x = whiten.T @ held.x.T / held.lengths
-        return UnitRows(x, weights, x.T.dot)
-    from scipy.sparse import csr_array
+    x, lengths = held.x, held.lengths
+    axes = whiten / np.linalg.norm(whiten, axis=1, keepdims=True)
+    if not problem.skips_zeros(x):
+        unit = (x.dot(whiten.T) / lengths).T
+        return UnitRows(weights, unit.__getitem__, unit.dot, lambda v, rows: v @ unit[rows], axes)
 
-    rows = csr_array(held.x)
-    rows.data /= held.lengths.repeat(np.diff(rows.indptr))
-    return UnitRows((rows @ whiten).T, weights, lambda direction: rows @ (whiten @ direction))
+    def take(rows: Ints) -> Floats:
+        return x.take(rows).dot(whiten.T).T / lengths[rows, None]
+
+    def total(values: Floats, rows: Ints | slice) -> Floats:
+        return x.take(rows).tdot(values / lengths[rows]) @ whiten
+
+    return UnitRows(weights, take, lambda v: x.dot(whiten @ v) / lengths, total, axes)
+
+
+def _guided(
+    problem: Problem, held: Held, residuals: Floats, tau: float, pull: Floats | None = None
+) -> tuple[Floats, Ints]:
+    """Return a step to near the solution, and the rows that it is likely to pass through."""
+    x, weights = held.x, held.weights * held.stands_for
+    own = x.tdot(weights * (tau - (residuals < 0)))
+    step, firmness = near_solution(
+        x, residuals, weights, tau, 0 * own if pull is None else pull - own
+    )
+    return step, firmest_rows(x, held.lengths, firmness, np.linalg.norm(problem.whiten, axis=1))
 
 
 def _advance(problem: Problem, search: _Search, probe: _Probe, look: _Look) -> None:
     """Step to the minimum that a pass suggests. If steps do not shrink, hold more rows."""
     search.held = held = Held.joined(look.held)
-    rows, residuals = _simplex_rows(problem, held), np.concatenate(look.residuals) / held.lengths
-    vertex = best_vertex(rows, residuals, search.tau, pull=look.pull @ problem.whiten)
+    rows, residuals, start = _simplex_rows(problem, held), np.concatenate(look.residuals), None
+    if problem.width >= tuning.QUANTILE_GUIDED_COLUMNS:
+        start = _guided(problem, held, residuals, search.tau, look.pull)[1]
+    pull = look.pull @ problem.whiten
+    vertex = best_vertex(rows, residuals / held.lengths, search.tau, pull=pull, start=start)
     before, search.stride = search.stride, float(np.linalg.norm(vertex.step)) if vertex else np.inf
     if search.stride >= before / 2:
         search.near *= 2

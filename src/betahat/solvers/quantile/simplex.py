@@ -27,9 +27,11 @@ class Vertex(NamedTuple):
 class UnitRows(NamedTuple):
     """Rows of unit length, whose columns are uncorrelated."""
 
-    x: Floats  # (columns, rows)
     weights: Floats
-    along: Callable[[Floats], Floats]  # gives `v @ x`
+    take: Callable[[Ints], Floats]  # gives `x[rows]`
+    along: Callable[[Floats], Floats]  # gives `x @ v`
+    total: Callable[[Floats, Ints | slice], Floats]  # gives `v @ x[rows]`
+    axes: Floats  # (columns, columns), rows that stand in for those of a vertex until released
 
 
 @single_threaded_blas()  # or NumPy's threads and SciPy's would fight at every pivot
@@ -39,25 +41,28 @@ def best_vertex(
     tau: float,
     *,
     pull: Floats | None = None,
-    start: Vertex | None = None,
+    start: Ints | None = None,
 ) -> Vertex | None:
     """Minimise the loss; None if it has no minimum, as may happen to a sample with a `pull`.
 
     `pull` is minus the gradient at these residuals, if it is that of more rows than these.
-    Otherwise `start` may be a vertex of the same rows, which saves a pivot for each column.
+    `start` may be the rows of a vertex, which saves a pivot for each. There, -1 - j is axis j.
     """
-    (x, weights, along), width = rows, len(rows.x)
-    # The axes stand in for rows, as -1, until each is released.
+    (weights, take, along, total, axes), width = rows, len(rows.axes)
+    sides = np.where(residuals < 0, -1.0, 1.0)
+    slopes = weights * (tau - (sides < 0))
     through, corner, edges = np.full(width, -1), np.eye(width), np.eye(width)
     step, residuals = np.zeros(width), residuals.copy()
-    if start:
-        through, corner = start.through.copy(), x.T[start.through]
+    if start is not None:
+        through, is_row = start.copy(), start >= 0
+        corner[is_row], corner[~is_row] = take(start[is_row]), axes[-1 - start[~is_row]]
         edges[:] = np.linalg.inv(corner)
-        step = edges @ residuals[through]
+        step = edges @ np.where(is_row, residuals[start * is_row], 0.0)
         residuals -= along(step)
-    sides, on_plane = np.where(residuals < 0, -1.0, 1.0), through[through >= 0]
-    sides[on_plane] = residuals[on_plane] = 0.0
-    pull = x @ (weights * np.abs(sides) * (tau - (sides < 0))) if pull is None else pull.copy()
+        sides = np.where(residuals < 0, -1.0, 1.0)
+        sides[start[is_row]] = residuals[start[is_row]] = 0.0
+    now = weights * np.abs(sides) * (tau - (sides < 0))
+    pull = total(now, slice(None)) if pull is None else pull + total(now - slopes, slice(None))
     rounding = tolerances.QUANTILE_SUM_ROUNDING * weights.sum()
     for count in range(1, limits.QUANTILE_PIVOTS_A_COLUMN * (width + 1)):
         own = np.where(through < 0, 0.0, weights[through])
@@ -81,13 +86,14 @@ def best_vertex(
         distance = max(residuals[row] / moves[row], 0.0)
         step += distance * direction
         residuals -= distance * moves
-        pull -= x[:, passed] @ (weights[passed] * sides[passed])
+        pull -= total(weights[passed] * sides[passed], passed)
         sides[passed] *= -1
-        pull -= x[:, row] * (weights[row] * (tau - (sides[row] < 0)))
+        (entering,) = take(passed[-1:])
+        pull -= entering * (weights[row] * (tau - (sides[row] < 0)))
         if through[j] >= 0:
             pull += corner[j] * (own[j] * (tau - (side < 0)))
             sides[through[j]] = side
-        through[j], corner[j], sides[row], residuals[row] = row, x[:, row], 0.0, 0.0
+        through[j], corner[j], sides[row], residuals[row] = row, entering, 0.0, 0.0
         shares = corner[j] @ edges
         edge = edges[:, j] / shares[j]
         dger(-1.0, shares, edge, a=edges.T, overwrite_a=True)  # edges -= outer(edge, shares)

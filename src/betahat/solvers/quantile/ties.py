@@ -48,11 +48,13 @@ class _Face:
 
     def walls(self, held: Held, sides: Floats, move: Floats) -> _Walls:
         """Return the first rows that a move would take across."""
-        normals = (held.x @ self.axes) * (sides / held.lengths)[:, None]
-        room = np.maximum(sides * (held.y - held.x @ self.corner) / held.lengths, 0.0)
-        advance = normals @ move
-        met = advance > room + tolerances.QUANTILE_PARALLEL * np.linalg.norm(move)
-        return _Walls(normals[met], room[met], room[met] / advance[met]).first()
+        scales = sides / held.lengths
+        room = np.maximum(scales * (held.y - held.x.dot(self.corner)), 0.0)
+        advance = scales * held.x.dot(self.axes @ move)
+        met = np.flatnonzero(advance > room + tolerances.QUANTILE_PARALLEL * np.linalg.norm(move))
+        met = met[(room[met] / advance[met]).argsort()[: tuning.QUANTILE_NEAR_ROWS]]
+        normals = held.x.take(met).dot(self.axes.T).T * scales[met, None]
+        return _Walls(normals, room[met], room[met] / advance[met])
 
     def walls_in(self, held: Floats, move: Floats, block: Block) -> _Walls:
         """Do as `walls` for a block. It skips the rows already `held`, known by their jitter."""
@@ -68,13 +70,13 @@ def chosen_solution(
 ) -> tuple[Floats, bool]:
     """Return the coefficients; and with `judge`, whether any others have the same loss."""
     held, vertex = optimum.held, optimum.vertex
-    through = held.take(vertex.through)
-    factors = linalg.lu_factor(through.x)
-    corner = linalg.lu_solve(factors, through.y)
-    corner += linalg.lu_solve(factors, through.y - through.x @ corner)
+    through, y = held.x.take(vertex.through), held.y[vertex.through]
+    factors = linalg.lu_factor(through.toarray())
+    corner = linalg.lu_solve(factors, y)
+    corner += linalg.lu_solve(factors, y - through.dot(corner))
     if not vertex.loose.any():
         return corner, False
-    firm = (through.x @ problem.whiten)[~vertex.loose]
+    firm = through.dot(problem.whiten.T).T[~vertex.loose]
     whitened = linalg.qr(firm.T)[0][:, len(firm) :]
     face = _Face(problem, corner, problem.whiten @ whitened, optimum.plane)
     nearest = partial(_nearest, face, reduce, optimum)
