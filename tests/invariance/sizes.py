@@ -146,6 +146,7 @@ SHRUNK = {
     # Discriminants
     "INDICATOR_SUM_CLASSES": 1,
     "CLASS_PROBE_ROWS": 3,
+    "CLASS_GATHERED_VALUES": 200,
     "NUMPY_BUFFER": 16,
     "QDA_COORDINATES": 4,
     # Nearest neighbours

@@ -136,6 +136,16 @@ def test_a_distant_class_leaves_the_others_exact(model):
     assert_allclose(fit.predict_proba({"x": x}), np.exp(by_definition(model, x, y, x)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("model", ["qda", "naive_bayes"])
+@pytest.mark.parametrize("distance", [2, 1e3, 1e7])
+def test_a_distant_class_keeps_the_digits_of_its_variance(model, distance):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(900, 3)), rng.integers(3, size=900)
+    x[y == 2, 1] += distance
+    found = bh.fit("y ~ x", {"x": x, "y": y}, model).tidy()["std_dev"].to_numpy()[6:]
+    assert_allclose(found, (x[y == 2] - [0, distance, 0]).std(axis=0, ddof=1), rtol=1e-13)
+
+
 @pytest.mark.parametrize("model", GAUSSIAN)
 def test_nearly_collinear_columns_lose_no_accuracy(model):
     data = mixed().with_columns(close=pl.col("x") + 1e-7 * pl.col("u"))

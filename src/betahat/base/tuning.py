@@ -248,6 +248,7 @@ STREAMED_RUN_ROWS = 256  # at least
 INDICATOR_SUM_CLASSES = 16
 # The rows of each class that show whether a column lies far from zero for its spread.
 CLASS_PROBE_ROWS = 16
+CLASS_GATHERED_VALUES = 400_000  # of several classes at a time
 # NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
 NUMPY_BUFFER = 64
 # Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,

@@ -75,7 +75,7 @@ class Family:
         once, doubled = self.variance(np.array([0.25, 0.5]))
         return bool(np.isfinite(self.means[1]) or 2 <= doubled / once <= 4)
 
-    @property
+    @cached_property
     def has_constant_information(self) -> bool:
         """Whether a row's information is the same at any mean, as for gamma under the log link."""
         means = np.array([0.125, 0.5])

@@ -26,6 +26,8 @@ from betahat.resampling.shortcuts.likelihood_scores import LikelihoodScorer
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_fits import LikelihoodClassifier
 
+_FAMILY = Binomial(LOGIT)  # one for all fits, since it caches its properties
+
 
 @model_function
 def logit(
@@ -83,8 +85,7 @@ def logit(
     with prepare(
         formula, data, roles, response="classes" if roles.trials is None else "number", absorbs=True
     ) as rows:
-        family = Binomial(LOGIT)
-        kept = rows if firth else without_separating(for_short_levels(rows, family), family)
+        kept = rows if firth else without_separating(for_short_levels(rows, _FAMILY), _FAMILY)
         fit_rows = partial(
             fit_logit,
             positive=positive,
@@ -95,9 +96,9 @@ def logit(
         )
         if not roles.by:
             return LikelihoodClassifier(fit_rows(kept))
-        likelihood = FamilyLikelihood(family, event_of(kept, positive))
+        likelihood = FamilyLikelihood(_FAMILY, event_of(kept, positive))
         is_plain = not firth and solver == "newton" and step_size is None
-        plain, separable = likelihood if is_plain else None, None if firth else family
+        plain, separable = likelihood if is_plain else None, None if firth else _FAMILY
         return fit_by_group(kept, fit_rows, plain, options, separable=separable)
 
 
@@ -114,7 +115,7 @@ def fit_logit(
     if step_size is not None:
         rows.design.require_no_effects("step_size=")
         options["solver"] = "newton"  # which finds the minimum that the descent is measured from
-    model = fit_generalized(rows, "logit", Binomial(LOGIT), options)
+    model = fit_generalized(rows, "logit", _FAMILY, options)
     assert isinstance(model, BinomialModel)
     return model if step_size is None else with_plain_descent(model, rows, float(step_size))
 

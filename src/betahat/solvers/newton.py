@@ -133,7 +133,7 @@ def minimize(
         trial, asked = coef[live] + steps[live], curved[live]
         losses, gradients, hessians = known or evaluate(live, trial, asked)
         value = losses + solver.penalty(live, trial)
-        if not (fell := value <= ceiling[live]).all():
+        if np.count_nonzero(fell := value <= ceiling[live]) < len(live):
             worse, hessians = live[~fell], _chosen(hessians, fell[asked])
             steps[worse] /= 2
             n_halvings[worse] += 1

@@ -1,5 +1,6 @@
 """Each class's size, mean and scatter: all that the Gaussian classifiers need of the rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -108,15 +109,14 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
     # Only indicators stay as codes, since numbers must be shifted by a row of their own class.
     if not (block.coded and all(map(_is_indicators, block.coded))):
         block = replace(block, dense=block.to_dense(), places=np.arange(block.width), coded=())
-    gaps, origins, ends, order = _by_class(block.dense, block.y, n_classes)
-    gaps[0], origins[:, 0] = 1.0, 0.0
+    origins = np.zeros((len(block.dense), n_classes))
     scatter = np.zeros((n_classes, block.width, block.width))
-    for code in np.flatnonzero(np.diff(ends)):
-        own = slice(ends[code], ends[code + 1])
-        coded = tuple(part.take(order[own]) for part in block.coded)
-        counts = None if block.counts is None else block.counts[order[own]]
-        scatter[code] = replace(block, dense=gaps[:, own], coded=coded).gram(counts).matrix()
-    origins = replace(block, dense=origins.T, coded=()).toarray()
+    for code, rows, gaps, origin in _by_class(block.dense, block.y, n_classes):
+        gaps[0], origins[1:, code] = 1.0, origin[1:]
+        coded = tuple(part.take(rows) for part in block.coded)
+        counts = None if block.counts is None else block.counts[rows]
+        scatter[code] = replace(block, dense=gaps, coded=coded).gram(counts).matrix()
+    origins = replace(block, dense=origins, coded=()).toarray()
     sizes = scatter[:, 0, 0].copy()
     means = _ratio(scatter[:, 0], sizes[:, None])
     scatter -= _products("full", means, sizes)
@@ -128,15 +128,12 @@ def diagonal_moments(
     n_classes: int, columns: Floats, y: Ints, counts: Floats | None
 ) -> ClassMoments:
     """Summarise (columns, rows) with each class's sums of squares only."""
-    gaps, origins, ends, order = _by_class(columns, y, n_classes)
     sizes = np.bincount(y, counts, n_classes).astype(np.float64)
-    sums, squares = np.zeros((2, n_classes, len(gaps)))
-    weights = np.ones(len(y)) if counts is None else counts[order]
-    for code in np.flatnonzero(sizes):
-        own = slice(ends[code], ends[code + 1])
-        part = gaps[:, own]
-        sums[code] = part @ weights[own]  # `dot` would first copy the slice
-        squares[code] = np.square(part, out=part) @ weights[own]
+    origins, sums, squares = np.zeros((3, n_classes, len(columns)))
+    for code, rows, gaps, origin in _by_class(columns, y, n_classes):
+        weights = np.ones(len(rows)) if counts is None else counts[rows]
+        origins[code], sums[code] = origin, gaps @ weights  # `dot` would first copy a slice
+        squares[code] = np.square(gaps, out=gaps) @ weights
     means = _ratio(sums, sizes[:, None])
     return ClassMoments("diagonal", sizes, origins + means, np.maximum(squares - sums * means, 0))
 
@@ -154,31 +151,46 @@ def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
     return ClassMoments("pooled", sizes, means, gram - sums.T @ means), gram.diagonal()
 
 
-def _by_class(columns: Floats, y: Ints, n_classes: int) -> tuple[Floats, Floats, Ints, Ints]:
-    """Sort the rows by class, and subtract each class's first row where squares would cancel.
+def _by_class(
+    columns: Floats, y: Ints, n_classes: int
+) -> Iterator[tuple[int, Ints, Floats, Floats]]:
+    """Yield each class that has rows: its code, those rows, their columns less an origin, and that.
 
-    So constants become zero. Returns the sorted columns, what was subtracted, the classes' bounds
-    and the rows' order.
+    A few classes are gathered at a time, so that they are still in cache when they are used.
     """
     if n_classes == 1:
-        return columns - columns[:, :1], columns[:, :1].T, np.array([0, len(y)]), np.arange(len(y))
+        yield 0, np.arange(len(y)), columns - columns[:, :1], columns[:, 0]
+        return
     order = np.argsort(y.astype(np.int16), kind="stable")
     sizes = np.bincount(y, minlength=n_classes)
-    ends = np.append(0, np.cumsum(sizes))
-    gaps = columns.take(order, axis=1, mode="wrap")  # the quickest mode
-    present, origins = np.flatnonzero(sizes), np.zeros((len(gaps), n_classes))
+    present, ends = np.flatnonzero(sizes), np.append(0, np.cumsum(sizes))
     n_probes = min(tuning.CLASS_PROBE_ROWS, len(y) // len(present))
-    places = np.arange(n_probes)[:, None] * sizes[present] // n_probes
-    probes = gaps.T[ends[present] + places]  # (probes, classes, columns)
+    places = ends[present] + np.arange(n_probes)[:, None] * sizes[present] // n_probes
+    origins, n_shifted = _origins(columns.T[order[places]])
+    first = last = 0
+    for code, origin in zip(present.tolist(), origins, strict=True):
+        start, stop = ends[code : code + 2]
+        if stop > last:
+            most = start + tuning.CLASS_GATHERED_VALUES // max(len(columns), 1)
+            first, last = start, max(stop, ends[ends.searchsorted(most, "right") - 1])
+            gathered = columns.take(order[first:last], axis=1, mode="wrap")  # the quickest mode
+        gaps = gathered[:, start - first : stop - first]
+        with np.errstate():  # restores the buffer size on leaving
+            np.setbufsize(tuning.NUMPY_BUFFER)
+            gaps[:n_shifted] -= origin[:n_shifted, None]
+        yield code, order[start:stop], gaps, origin
+
+
+def _origins(probes: Floats) -> tuple[Floats, int]:
+    """Choose what to subtract from each class, given some of its (rows, classes, columns).
+
+    That is one of its rows, so that constants become zero, up to the last column whose squares
+    would otherwise cancel. Also returns the number of those columns.
+    """
     is_far = np.abs(probes.mean(axis=0)) > tolerances.CLASS_MEANS_NEAR * probes.std(axis=0)
-    # Up to the last column that needs it, since a slice is changed in place.
-    shifted = slice(1 + np.flatnonzero(is_far.any(axis=0)).max(initial=-1))
-    origins[shifted, present] = probes[0, :, shifted].T
-    with np.errstate():  # restores the buffer size on leaving
-        np.setbufsize(tuning.NUMPY_BUFFER)
-        for code in present:
-            gaps[shifted, ends[code] : ends[code + 1]] -= origins[shifted, code, None]
-    return gaps, origins.T, ends, order
+    n_shifted = 1 + int(np.flatnonzero(is_far.any(axis=0)).max(initial=-1))
+    probes[0, :, n_shifted:] = 0.0
+    return probes[0], n_shifted
 
 
 def _products(kind: str, vectors: Floats, weights: Floats) -> Floats:
