@@ -266,8 +266,8 @@ class Block:
             cells = groups * np.intp(self.width + 1) + part.places.take(part.codes)
             np.add.at(result.ravel(), cells, 1.0 if values is None else values)
 
-    def gram(self, weights: Floats | None = None) -> "Gram":
-        """Summarise X.T @ diag(weights) @ X."""
+    def gram(self, weights: Floats | None = None, *, tiles: bool = True) -> "Gram":
+        """Summarise X.T @ diag(weights) @ X; for `tiles`, see `symmetric_product`."""
         pieces: list[Any] = []
         if self.coded:
             by_row = (
@@ -279,7 +279,9 @@ class Block:
             for left, right in combinations_with_replacement(self.coded, 2):
                 pieces.append(_cross(left, right, weights))
         places = (self.places, *(part.places for part in self.coded))
-        return Gram((symmetric_product(self.dense, weights), *pieces), places, self.width)
+        return Gram(
+            (symmetric_product(self.dense, weights, tiles=tiles), *pieces), places, self.width
+        )
 
     def quadratic(self, matrix: Floats) -> Floats:
         """Return x' A x for each row x, given a symmetric A."""

@@ -100,9 +100,14 @@ class OrderedCholesky:
         return self.compact_inverse.matrix()
 
 
-def symmetric_product(columns: Floats, weights: Floats | None = None) -> Floats:
-    """Return the weighted cross-products of (k, rows) columns."""
-    if _suits_tiles(columns):
+def symmetric_product(
+    columns: Floats, weights: Floats | None = None, *, tiles: bool = True
+) -> Floats:
+    """Return the weighted cross-products of (k, rows) columns.
+
+    Without `tiles` it takes more work but fewer calls, which suits a worker that makes many.
+    """
+    if tiles and _suits_tiles(columns):
         return _tiled_product(columns, weights)
     if weights is None:
         # Unlike `@`, `dot` always releases the interpreter lock. But it would copy a slice of the

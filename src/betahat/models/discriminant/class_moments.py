@@ -111,11 +111,12 @@ def full_moments(n_classes: int, block: Block) -> ClassMoments:
         block = replace(block, dense=block.to_dense(), places=np.arange(block.width), coded=())
     origins = np.zeros((len(block.dense), n_classes))
     scatter = np.zeros((n_classes, block.width, block.width))
-    for code, rows, gaps, origin in _by_class(block.dense, block.y, n_classes):
-        gaps[0], origins[1:, code] = 1.0, origin[1:]
+    for code, rows, gaps, origin in _by_class(block.dense, block.y, n_classes, n_kept=1):
+        origins[:, code] = origin
         coded = tuple(part.take(rows) for part in block.coded)
         counts = None if block.counts is None else block.counts[rows]
-        scatter[code] = replace(block, dense=gaps, coded=coded).gram(counts).matrix()
+        own = replace(block, dense=gaps, coded=coded)
+        scatter[code] = own.gram(counts, tiles=n_classes <= 2).matrix()
     origins = replace(block, dense=origins, coded=()).toarray()
     sizes = scatter[:, 0, 0].copy()
     means = _ratio(scatter[:, 0], sizes[:, None])
@@ -152,21 +153,23 @@ def _pooled(n_classes: int, block: Block) -> tuple[ClassMoments, Floats]:
 
 
 def _by_class(
-    columns: Floats, y: Ints, n_classes: int
+    columns: Floats, y: Ints, n_classes: int, n_kept: int = 0
 ) -> Iterator[tuple[int, Ints, Floats, Floats]]:
     """Yield each class that has rows: its code, those rows, their columns less an origin, and that.
 
-    A few classes are gathered at a time, so that they are still in cache when they are used.
+    The first `n_kept` columns are never shifted. A few classes are gathered at a time, so that
+    they are still in cache when they are used.
     """
     if n_classes == 1:
-        yield 0, np.arange(len(y)), columns - columns[:, :1], columns[:, 0]
+        origin = np.append(np.zeros(n_kept), columns[n_kept:, 0])
+        yield 0, np.arange(len(y)), columns - origin[:, None], origin
         return
     order = np.argsort(y.astype(np.int16), kind="stable")
     sizes = np.bincount(y, minlength=n_classes)
     present, ends = np.flatnonzero(sizes), np.append(0, np.cumsum(sizes))
     n_probes = min(tuning.CLASS_PROBE_ROWS, len(y) // len(present))
     places = ends[present] + np.arange(n_probes)[:, None] * sizes[present] // n_probes
-    origins, n_shifted = _origins(columns.T[order[places]])
+    origins, shifted = _origins(columns.T[order[places]], n_kept)
     first = last = 0
     for code, origin in zip(present.tolist(), origins, strict=True):
         start, stop = ends[code : code + 2]
@@ -177,20 +180,21 @@ def _by_class(
         gaps = gathered[:, start - first : stop - first]
         with np.errstate():  # restores the buffer size on leaving
             np.setbufsize(tuning.NUMPY_BUFFER)
-            gaps[:n_shifted] -= origin[:n_shifted, None]
+            gaps[shifted] -= origin[shifted, None]
         yield code, order[start:stop], gaps, origin
 
 
-def _origins(probes: Floats) -> tuple[Floats, int]:
+def _origins(probes: Floats, n_kept: int) -> tuple[Floats, slice]:
     """Choose what to subtract from each class, given some of its (rows, classes, columns).
 
     That is one of its rows, so that constants become zero, up to the last column whose squares
-    would otherwise cancel. Also returns the number of those columns.
+    would otherwise cancel. Also returns those columns.
     """
     is_far = np.abs(probes.mean(axis=0)) > tolerances.CLASS_MEANS_NEAR * probes.std(axis=0)
-    n_shifted = 1 + int(np.flatnonzero(is_far.any(axis=0)).max(initial=-1))
-    probes[0, :, n_shifted:] = 0.0
-    return probes[0], n_shifted
+    shifted = slice(n_kept, 1 + np.flatnonzero(is_far.any(axis=0)).max(initial=-1))
+    origins = np.zeros(probes.shape[1:])
+    origins[:, shifted] = probes[0, :, shifted]
+    return origins, shifted
 
 
 def _products(kind: str, vectors: Floats, weights: Floats) -> Floats:
