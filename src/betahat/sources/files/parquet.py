@@ -341,7 +341,8 @@ def _plan_parts(members: Sequence[_TableFile], wanted: pa.Schema) -> list[_Part]
             if stop + 1 == len(ends) or ends[stop + 1] - ends[first] > size:
                 rows, groups = range(ends[first], ends[stop]), range(first, stop)
                 number = len(parts)
-                step = math.ceil(len(rows) / math.ceil(len(rows) / size)) if rows else size
+                # Parts of one row group are read in turn, so one a little too long is kept whole.
+                step = math.ceil(len(rows) / max(round(len(rows) / size), 1)) or size
                 starts = range(0, len(rows), step)
                 parts += [_Part(member, groups, rows[at : at + step], number) for at in starts]
                 first = stop
