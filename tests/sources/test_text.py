@@ -304,3 +304,18 @@ def test_series_that_start_at_different_rows_do_not_keep_the_text(small_sizes, m
     rows = (",".join("1.25" * (n >= 200 * k) for k in range(30)) for n in range(6000))
     read(text("\n".join([",".join(f"x{k}" for k in range(30)), *rows])))
     assert len(most) > 30 and max(most) < 10
+
+
+@pytest.mark.parametrize("blank", [63, 64, 500])
+def test_a_clue_far_down_a_column_is_found_in_its_row(small_sizes, blank):
+    rows = "".join(f"{n}.5,{'0' if n < blank else '7'}\n" for n in range(600))
+    with pytest.raises(bh.BetahatError, match=rf"mixes units.*'7' in row {blank + 1} "):
+        read(text(f"a,b\n{rows}" + "0.5,0\n" * 5000 + "0.5,5%\n"))
+
+
+def test_a_file_read_in_grown_chunks_names_the_right_line(small_sizes, saved):
+    rows = [f"{n}.125,{n}.25\n" for n in range(20_000)]
+    assert read(saved("a,b\n" + "".join(rows)))["b"] == [n + 0.25 for n in range(20_000)]
+    rows[15_000] = "1.5,oops\n"
+    with pytest.raises(bh.BetahatError, match=r"'oops' in row 15001 \(line 15002 "):
+        read(saved("a,b\n" + "".join(rows)))

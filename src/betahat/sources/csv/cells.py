@@ -19,7 +19,6 @@ from betahat.sources.csv.layout import FileLayout, count_numbers, find_layout
 from betahat.sources.csv.lines import (
     Chunk,
     Record,
-    block_bytes,
     chunks,
     records,
     remove_unquoted,
@@ -43,21 +42,26 @@ class TextFile:
     options: Options
     layout: FileLayout
 
-    def chunks(self, notes: list[str]) -> Iterator["FileChunk"]:
-        """Yield the rows' text, adding to `notes` what is skipped around them."""
+    @property
+    def n_bytes(self) -> int:
+        """The size on disk, or 0 for a stream."""
+        return self.file.stamp[0] if self.file.stamp else 0
+
+    def chunks(self, notes: list[str], size: int) -> Iterator["FileChunk"]:
+        """Yield the rows' text, `size` bytes at a time, and add to `notes` what is skipped."""
         notes += self.layout.notes
-        blocks = utf8_blocks(self.file, self.options.encoding, block_bytes(self.layout.sample))
+        blocks = utf8_blocks(self.file, self.options.encoding, size)
         layout, name, last = self.layout, self.file.name, None
         number = 0
         for number, chunk in enumerate(chunks(blocks, layout.separator, layout.first_line, name)):
             if last:
-                yield FileChunk(self, number - 1, last)
+                yield FileChunk(self, size, number - 1, last)
             last = chunk
         if last:
             last_line = last.line + last.data.rstrip(b"\r\n").count(b"\n")
             last, footer = without_footer(last, layout, self.options.footer, name)
             notes += footer
-            yield FileChunk(self, number, replace(last, last_line=last_line))
+            yield FileChunk(self, size, number, replace(last, last_line=last_line))
 
     def without_header(self) -> "TextFile":
         """Read the top again, taking the line of names as a row."""
@@ -70,6 +74,7 @@ class FileChunk:
     """A chunk on its way through the parser, with what an error needs to name one of its rows."""
 
     text: TextFile
+    size: int  # of the blocks in which the file was read
     number: int  # in its file
     held: Chunk | None  # let go once parsed, as each column's evidence may point to another chunk
     rows_before: int = 0  # known once the earlier chunks are done
@@ -79,7 +84,8 @@ class FileChunk:
     @property
     def chunk(self) -> Chunk:
         """The text, read again if it is no longer held."""
-        self.held = self.held or next(islice(self.text.chunks([]), self.number, None)).chunk
+        again = islice(self.text.chunks([], self.size), self.number, None)
+        self.held = self.held or next(again).chunk
         return self.held
 
     def row_name(self, row: int) -> str:

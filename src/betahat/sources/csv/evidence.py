@@ -69,7 +69,8 @@ class Evidence:
         """Take in the evidence of the next chunk."""
         self.filled += later.filled
         self.n_na += later.n_na
-        self.read.update(later.read)
+        for reading, count in later.read.items():  # a wide file would notice `update`
+            self.read[reading] += count
         self.firsts = later.firsts | self.firsts
         self.signs |= {sign: cell for sign, cell in later.signs.items() if sign not in self.signs}
         if len(self.values) < MOST_DISTINCT:

@@ -15,6 +15,8 @@ from betahat.base.errors import DataError, LimitError
 from betahat.sources.files.paths import QUOTED
 
 MARGIN_RECORDS = 50  # the most that titles or remarks take up
+_JUDGED_CELLS = 1000
+_DECIMAL = re.compile(r"-?\d*\.\d+(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +37,20 @@ class Record:
     cells: list[str]
 
 
-def block_bytes(sample: Sequence[Sequence[str]]) -> int:
-    """Choose the size of a block. Short cells take more memory when parsed, so get smaller ones."""
-    sizes = [len(cell) + 1 for row in sample[:20] for cell in row] or [tuning.CSV_USUAL_CELL_BYTES]
-    return int(
-        tuning.CSV_CHUNK_BYTES * min(sum(sizes) / len(sizes) / tuning.CSV_USUAL_CELL_BYTES, 1)
-    )
+def block_bytes(sample: Sequence[Sequence[str]], file_bytes: int = 0) -> int:
+    """Choose the size of a block, by the memory that its cells take when parsed.
+
+    Each column of a block has a fixed cost, here and in every later pass. So blocks of long cells
+    or of decimals, which never become Python strings, grow if there are enough to share out.
+    """
+    cells = [cell for row in sample[:20] for cell in row]
+    if not cells:
+        return tuning.CSV_CHUNK_BYTES
+    most = np.clip(file_bytes / (8 * tuning.CSV_CHUNK_BYTES), 1, 2)
+    some = cells[:: len(cells) // _JUDGED_CELLS + 1]
+    share_of_decimals = sum(map(bool, map(_DECIMAL.fullmatch, some))) / len(some)
+    scale = (sum(map(len, cells)) / len(cells) + 1) / tuning.CSV_USUAL_CELL_BYTES
+    return int(tuning.CSV_CHUNK_BYTES * min(scale * (1 + share_of_decimals * (most - 1)), most))
 
 
 def chunks(blocks: Iterable[bytes], separator: str, first_line: int, name: str) -> Iterator[Chunk]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import TypeVar
 
 import numpy as np
@@ -145,8 +145,10 @@ class TextSource(Source):
             indices = self._indices[piece.text]
             return piece, split(piece.chunk, piece.text.layout, indices, text=pa.string())
 
+        # Text that is kept whole takes more memory, so these blocks do not grow with the file.
+        sizes = [block_bytes(file.layout.sample) for file in self._files]
         n_rows = 0
-        for piece, cells in _in_parallel(cut, self._chunks([])):
+        for piece, cells in _in_parallel(cut, self._chunks([], sizes)):
             if cells is None:
                 raise replace(piece, rows_before=n_rows).ragged_error()
             n_rows += cells[0].num_rows
@@ -156,9 +158,9 @@ class TextSource(Source):
         if not n_rows:
             raise self._no_rows()
 
-    def _chunks(self, notes: list[str]) -> Iterator[FileChunk]:
+    def _chunks(self, notes: list[str], sizes: Sequence[int]) -> Iterator[FileChunk]:
         self._indices = self._indices or {file: self._indices_in(file) for file in self._files}
-        return (chunk for file in self._files for chunk in file.chunks(notes))
+        return chain.from_iterable(map(TextFile.chunks, self._files, repeat(notes), sizes))
 
     def _indices_in(self, file: TextFile) -> list[int]:
         """Find each of the first file's columns in a file."""
@@ -246,10 +248,11 @@ class TextSource(Source):
         plain = {name: dtype for name, dtype in types.items() if dtype}
         # Arrow would read 007 as 7, so labels that look like numbers are parsed as strings.
         plain |= {n: pa.string() for n in plain if uses[n].as_labels and plain[n] == pa.float64()}
-        size = sum(file.file.stamp[0] for file in self._files if file.file.stamp)
-        n_chunks = size // block_bytes(self._layout.sample) + 1
+        to_the_end = self._enough_rows == np.inf
+        sizes = [block_bytes(f.layout.sample, f.n_bytes if to_the_end else 0) for f in self._files]
+        n_chunks = sum(f.n_bytes // size + 1 for f, size in zip(self._files, sizes, strict=True))
         examine = partial(self._examine, indices, plain)
-        results = _in_parallel(examine, self._chunks(parsed.notes))
+        results = _in_parallel(examine, self._chunks(parsed.notes, sizes))
         n_empty = 0
         with closing_on_error(parsed.spool.close):
             for piece, examined in track(results, n_chunks, "Reading"):
