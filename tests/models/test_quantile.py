@@ -244,7 +244,7 @@ def test_a_guided_start_changes_only_the_number_of_pivots(is_tied, is_sampled, m
     plain = bh.quantile("y ~ x + C(g)", data, tau=0.3, weights="w")
     assert_allclose(guided.coef, plain.coef, atol=1e-10)
     assert_allclose(guided.std_error, plain.std_error, rtol=1e-8)
-    assert is_tied or 10 * n_guided < len(pivots)
+    assert 10 * n_guided < len(pivots)
 
 
 def test_a_transform_is_undone_without_smearing():

@@ -99,7 +99,7 @@ def observed_means(
         sizes = (len(column_levels(rows, name, limits.EFFECT_GROUPS)) for name in subgroups)
         require_few_averages(model, n_combinations(shown) * prod(sizes))
     total = partial(_sums_at, model, grid, shown, others, _each_level(model, grid, shown))
-    require_few = partial(_require_few_in_groups, model, n_combinations(shown))
+    require_few = partial(_require_few, n_combinations(shown) * (len(model.mean_labels) or 1))
     labels, by_group = average_by(model, rows, subgroups, total, require_few)
     averages = stack_rows(by_group)
     if not (model.effects and training):
@@ -111,10 +111,6 @@ def observed_means(
         values = values + weights @ np.nan_to_num(np.concatenate(model.effects.values))
     found = Estimates.of_means(model, values, np.hstack([gradients, np.eye(len(sums))]))
     return labels, replace(found, effects=EffectSums.of(model, training, np.nan_to_num(weights)))
-
-
-def _require_few_in_groups(model: LinearModel, n_cells: int, n_groups: int) -> None:
-    require_few_means(model, n_cells * n_groups)
 
 
 def _each_level(model: LinearModel, grid: ReferenceGrid, shown: Sequence[Axis]) -> EachLevel | None:
@@ -172,7 +168,11 @@ def _from_averages(model: LinearModel, averages: Floats) -> Estimates:
 
 def require_few_means(model: LinearModel, n_cells: int) -> None:
     """Refuse more means than a result may hold."""
-    if (n_means := n_cells * (len(model.mean_labels) or 1)) > limits.MEANS:
+    _require_few(n_cells, len(model.mean_labels) or 1)
+
+
+def _require_few(a_group: int, n_groups: int) -> None:
+    if (n_means := a_group * n_groups) > limits.MEANS:
         raise LimitError(
             f"That makes {n_means:,} means, past the limit of {limits.MEANS:,}. Name fewer "
             "factors, or choose levels with at=."

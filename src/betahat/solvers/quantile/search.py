@@ -23,6 +23,7 @@ from betahat.solvers.quantile.simplex import UnitRows, Vertex, best_vertex
 
 _THINNING = 4.0  # each band holds this many times the rows of the last, at a rate as much lower
 _BANDS = 18
+_CLOSE = 1e-7  # as a share of the response; an interior point is nearer, and the jitter far less
 _SHORT_STEP = 1e-3  # as a share of the response, of which the rounding is well within the jitter
 
 
@@ -110,11 +111,15 @@ def _simplex_rows(problem: Problem, held: Held) -> UnitRows:
         unit = (x.dot(whiten.T) / lengths).T
         return UnitRows(weights, unit.__getitem__, unit.dot, lambda v, rows: v @ unit[rows], axes)
 
+    def whitened(rows: Floats) -> Floats:
+        used = np.flatnonzero(rows.any(axis=0))
+        return rows[:, used] @ whiten[used]
+
     def take(rows: Ints) -> Floats:
-        return x.take(rows).dot(whiten.T).T / lengths[rows, None]
+        return whitened(x.toarray(rows) / lengths[rows, None])
 
     def total(values: Floats, rows: Ints | slice) -> Floats:
-        return x.take(rows).tdot(values / lengths[rows]) @ whiten
+        return np.asarray(whitened(x.take(rows).tdot(values[None] / lengths[rows]))[0])
 
     return UnitRows(weights, take, lambda v: x.dot(whiten @ v) / lengths, total, axes)
 
@@ -124,10 +129,13 @@ def _guided(
 ) -> tuple[Floats, Ints]:
     """Return a step to near the solution, and the rows that it is likely to pass through."""
     x, weights = held.x, held.weights * held.stands_for
-    own = x.tdot(weights * (tau - (residuals < 0)))
-    step, firmness = near_solution(
-        x, residuals, weights, tau, 0 * own if pull is None else pull - own
-    )
+    others = np.zeros(x.width) if pull is None else pull - x.tdot(weights * (tau - (residuals < 0)))
+    step, firmness = near_solution(x, residuals, weights, tau, others)
+    # Only their jitter tells tied rows apart, which shows once the other rows are drawn close.
+    left, close = residuals - x.dot(step), _CLOSE * problem.typical
+    if np.count_nonzero(np.abs(left) < close) > 2 * x.width:
+        finer, firmness = near_solution(x, left.clip(-close, close), weights, tau, others)
+        step += finer
     return step, firmest_rows(x, held.lengths, firmness, np.linalg.norm(problem.whiten, axis=1))
 
 
