@@ -277,6 +277,8 @@ def _squares_about(rows: Rows, mean: float, weight: float) -> float:
 def _wald_f(model: LeastSquaresModel, constant: Floats | None) -> float:
     """Test every direction but the constant's."""
     wald, unit = model.wald, model.sigma or 1.0
+    if wald.df_denominator(model.rank - (constant is not None)) <= 0:  # too few clusters
+        return np.nan
     slopes, covariance, contrasts = (
         model.working / unit,
         wald.covariance / unit**2,

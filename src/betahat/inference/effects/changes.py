@@ -236,10 +236,11 @@ def _sums(
             return False
         return True
 
+    sums: list[Floats] = []
     for _, alike in groupby(scenarios, lambda scenario: scenario.design):
         while stack := list(islice(alike, most)):
             try:
-                sums = predict(stack + stack[-1:] * n_spare)[: len(stack)]
+                sums.extend(predict(stack + stack[-1:] * n_spare)[: len(stack)])
             except DataError as error:
                 predict([unchanged])  # the rows themselves may be at fault, not a change
                 culprit = next(own for own in stack if is_refused(own))
@@ -249,7 +250,11 @@ def _sums(
                     f"{culprit.stepped!r} has no slope at the edge of a function's domain, as with "
                     "sqrt(0). Shift it inside the function, or use log1p()."
                 ) from error
-            yield sums.reshape(-1, sums.shape[-1])
+            if len(sums) * sums[0].size > tuning.EFFECT_STACKED_VALUES:
+                yield np.concatenate(sums)
+                sums = []
+    if sums:
+        yield np.concatenate(sums)
 
 
 def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:
