@@ -77,6 +77,56 @@ def quantile_large() -> Race:
     )
 
 
+@workload("shapes", "Quantile 30k, 5 numbers and 600 levels")
+def quantile_levels() -> Race:
+    made = make(30_000, 5).with_factors(a=600)
+    frame = made.pandas(made.signal + made.rng.standard_t(3, 30_000))
+    # Only the slopes are compared, as a level with an even number of rows has many medians.
+    peer = partial(
+        timed_in_r, frame.assign(a=frame["a"].cat.codes), "library(quantreg); d$a <- factor(d$a)"
+    )
+    fit = 'rq(y ~ ., 0.5, d, method = "sfn")'
+    return Race(
+        lambda: estimates(bh.quantile("y ~ .", frame))[1:6],
+        [
+            Peer("rq sfn", peer(f'coef(summary({fit}, se = "nid"))[2:6, 1]'), 1, 1e-4),
+            Peer("rq sfn (no errors)", peer(f"coef({fit})[2:6]"), None, 1e-4),
+        ],
+    )
+
+
+@workload("shapes", "Robust test of a factor of 1,000 levels, 20k rows")
+def factor_test() -> Race:
+    import statsmodels.formula.api as smf
+
+    made = make(20_000, 2).with_factors(a=1000)
+    frame = made.pandas(made.number())
+    ours = bh.ols("y ~ x0 + x1 + a", frame, vcov="HC1")
+    theirs = smf.ols("y ~ x0 + x1 + a", frame).fit(cov_type="HC1")
+    levels = np.eye(len(theirs.params))[theirs.params.index.str.startswith("a[")]
+    return Race(
+        lambda: bh.anova(ours, kind="II")["statistic"][2],
+        [Peer("statsmodels", lambda: theirs.f_test(levels).fvalue)],
+    )
+
+
+@workload("shapes", "Marginal effects of 600 levels in 300 groups, logit 30k")
+def effects_by_group() -> Race:
+    made = make(30_000, 2).with_factors(a=600)
+    frame = made.pandas(made.event(0.0)).assign(g=np.arange(30_000) % 300)
+    fit = bh.logit("y ~ x0 + x1 + a", frame)
+
+    def at_each_level() -> np.ndarray:
+        rows = (frame.assign(a=level) for level in frame["a"].cat.categories)
+        means = np.array([fit.predict_proba(own)[:, 1].reshape(-1, 300).mean(0) for own in rows])
+        return (means[1:] - means[0]).T
+
+    return Race(
+        lambda: bh.marginal_effects(fit, frame, by="g").estimate.reshape(300, -1)[:, 2:],
+        [Peer("predicting at each level (no errors)", at_each_level)],
+    )
+
+
 def logit_large(n_rows: int, n_columns: int, by_outcome: bool) -> Race:
     made = make(n_rows, n_columns)
     frame = made.pandas(made.event())

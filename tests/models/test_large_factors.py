@@ -226,10 +226,12 @@ def test_a_robust_test_of_the_factor_rotates_nothing_large(options, monkeypatch)
     monkeypatch.setattr(Wald, "orthogonalize", only_few)
     found = [fit.test("g").statistic, bh.anova(fit, kind="II")["statistic"][1]]
     assert_allclose(found, chi_squared / fit._model.wald.divisor(own.sum()), rtol=1e-9)
-    sequential = bh.anova(fit)["statistic"]
-    monkeypatch.undo()
-    monkeypatch.setattr(tuning, "SPARSE_MATRIX_VALUES", np.inf)
-    assert_allclose(sequential, bh.anova(fit)["statistic"], rtol=1e-9)
+    # The sequential test is of the coefficients as they would be without the last term.
+    classical, shorter = bh.ols(fit.formula, rows).vcov, np.eye(len(own))[own]
+    shorter[:, -1] = -classical[own, -1] / classical[-1, -1]
+    coef = shorter @ fit.coef
+    ratio = coef @ np.linalg.solve(shorter @ fit.vcov @ shorter.T, coef) / chi_squared
+    assert_allclose(bh.anova(fit)["statistic"][1], found[0] * ratio, rtol=1e-9)
 
 
 def test_blas_keeps_to_one_thread(monkeypatch):
