@@ -13,6 +13,7 @@ from betahat.base import limits, tolerances, tuning
 from betahat.base.errors import DataError
 from betahat.design.learn.prepare import prepare
 from betahat.design.roles import Roles
+from betahat.solvers.reml import system
 from betahat.solvers.reml.fitting import estimate
 from betahat.solvers.reml.profiles import variance_intervals
 
@@ -248,3 +249,11 @@ def test_a_variance_that_the_fixed_terms_leave_nothing_of_is_refused(formula):
 def test_too_many_effects_for_a_level_are_refused():
     with pytest.raises(DataError, match="would have 32 random effects"):
         fitted("y ~ (C(a) + C(c) | top)", study())
+
+
+@pytest.mark.parametrize("size", [1, 128, 129, 300])
+def test_the_inverse_is_the_same_in_panels(size):
+    columns = np.random.default_rng(size).normal(size=(size, 2 * size))
+    gram = columns @ columns.T
+    found = system._inverse(np.linalg.cholesky(gram))
+    assert_allclose(found @ gram, np.eye(size), atol=1e-12)

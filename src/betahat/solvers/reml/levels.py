@@ -106,9 +106,10 @@ def sparse_quadratic(matrix: Floats, rows: Any, k: int) -> Floats:
 
 
 def pair_table(rows: Any, k: int) -> Any:
-    """Return what turns a flattened matrix into its `sparse_quadratic`; None if that is too large.
+    """Return what turns a flattened matrix into half its `sparse_quadratic`; None if too large.
 
-    Its rows are the Kronecker products of a level's rows with each other.
+    Its rows are the Kronecker products of a level's rows with each other. Each pair of entries is
+    listed once, so the other half is the transpose.
     """
     from scipy.sparse import csr_array, vstack
 
@@ -116,14 +117,19 @@ def pair_table(rows: Any, k: int) -> Any:
     counts = np.diff(rows.indptr).reshape(k, n).astype(np.int64)
     if np.square(counts.sum(axis=0)).sum() > tuning.CROSSED_PAIRS:
         return None
-    parts = []
-    for i, j in product(range(k), repeat=2):
-        left, repeats = rows[i * n : (i + 1) * n], np.repeat(counts[j], counts[i])
-        right = rows[j * n + np.repeat(np.arange(n), counts[i])]  # a row for each entry of `left`
-        right.data *= np.repeat(left.data, repeats)
-        right.indices += np.repeat(left.indices * width, repeats)
-        own = right.data, right.indices, right.indptr[left.indptr]
-        parts.append(csr_array(own, shape=(n, width**2)))
+    runs, parts = [rows[i * n : (i + 1) * n] for i in range(k)], []
+    for (i, left), (j, right) in product(enumerate(runs), repeat=2):
+        # Each entry of `left` is paired with this many of `right`, from the start of its level.
+        firsts, sizes = np.repeat(right.indptr[:-1], counts[i]), np.repeat(counts[j], counts[i])
+        sizes = np.arange(1, left.nnz + 1) - firsts if i == j else sizes * (i > j)
+        bounds = np.append(0, sizes.cumsum())
+        partners = np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], sizes)
+        values = right.data[partners] * np.repeat(left.data, sizes)
+        if i == j:
+            values[bounds[1:] - 1] /= 2
+        columns = right.indices[partners] + np.repeat(left.indices * width, sizes)
+        starts = bounds[left.indptr].astype(columns.dtype)
+        parts.append(csr_array((values, columns, starts), shape=(n, width**2)))
     return vstack(parts, format="csr") if k > 1 else parts[0]
 
 

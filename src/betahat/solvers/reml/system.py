@@ -23,6 +23,8 @@ from betahat.solvers.reml.parameters import Derivatives, Parameters, consecutive
 from betahat.solvers.reml.products import Products, entries
 from betahat.solvers.reml.structure import FactorRows
 
+_PANEL = 128  # columns of a square that stays in cache
+
 
 class Stage(NamedTuple):
     """A factor of the chain, once those before it are eliminated."""
@@ -67,7 +69,7 @@ class Scaling:
         return csr_array(self.fixed)
 
     def around_fixed(self, matrix: Floats) -> Floats:
-        """Do as `around` for the fixed columns alone."""
+        """Return T @ matrix @ T.T, for the fixed columns alone."""
         return np.asarray(self._factor @ matrix @ self._factor.T)
 
     @property
@@ -75,24 +77,23 @@ class Scaling:
         """The number of crossed random effects."""
         return self.spans[-1].stop if self.spans else 0
 
-    def times(self, values: Floats, transposed: bool = False) -> Floats:
+    def times(self, values: Floats, transposed: bool = False, out: Floats | None = None) -> Floats:
         """Return T @ values, or T.T @ values, which may lack the fixed part."""
-        result = np.empty(values.shape)
+        result = np.empty(values.shape) if out is None else out
         for root, span in zip(self.roots, self.spans, strict=True):
-            own, out = values[span].reshape(len(root), -1), result[span].reshape(len(root), -1)
-            (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, out)
+            own, new = values[span].reshape(len(root), -1), result[span].reshape(len(root), -1)
+            (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, new)
         if len(values) > self.n_random:
             fixed = self._factor.T if transposed else self._factor
             result[self.n_random :] = fixed @ values[self.n_random :]
         return result
 
-    def around(self, matrix: Floats, transposed: bool = False) -> Floats:
-        """Return T @ matrix @ T.T, or T.T @ matrix @ T, as `times` would."""
-        result = self.times(matrix, transposed)
+    def completed(self, result: Floats, transposed: bool = False) -> Floats:
+        """Turn `times` of a matrix into T @ matrix @ T.T, or T.T @ matrix @ T, in place."""
         for root, span in zip(self.roots, self.spans, strict=True):
             own = result[:, span].reshape(len(result), len(root), -1)  # a view
             (np.matmul if len(root) > 1 else np.multiply)(root.T if transposed else root, own, own)
-        if len(matrix) > self.n_random:
+        if len(result) > self.n_random:
             own = result[:, self.n_random :]
             own[:] = own @ (self._factor if transposed else self._factor.T)
         return result
@@ -122,7 +123,7 @@ class System:
             consecutive([factor.size for factor in structure.factors[structure.n_chained :]]),
             parameters.fixed_root(point),
         )
-        scaled = scaling.around(dense, transposed=True)
+        scaled = scaling.completed(scaling.times(dense, transposed=True), transposed=True)
         shrunk = np.arange(len(dense) - parameters.unpenalized)
         scaled[shrunk, shrunk] += 1
         lower = cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
@@ -169,8 +170,7 @@ class System:
     @property
     def fixed_inverse(self) -> Floats:
         """The fixed columns' block of H⁻¹."""
-        q = self.scaling.n_random
-        return self.scaling.around_fixed(_inverse(self.lower[q:, q:]))
+        return self.scaling.around_fixed(self._scaled_fixed_inverse)
 
     @property
     def fixed_inverse_root(self) -> Floats:
@@ -252,23 +252,25 @@ class System:
 
     def projected(self, restricted: bool) -> list[Floats]:
         """Return each level's block of Z'PZ, whose sum is `log_determinant`'s gradient in D."""
-        result = []
+        result, crossed = [], self._crossed_projected(restricted) if self.scaling.roots else []
         for index, stage in enumerate(self.stages):
             left, own, fixed = stage.left, stage.own, stage.fixed if restricted else stage.fixed[:0]
             if len(fixed) or stage.later is not None:
                 spread = self._variance_of(index + 1, stage.later, fixed, self.products.pairs)
                 own = own - levels.multiply(spread, left.swapaxes(0, 1))
             result.append(levels.multiply(left, own))
-        if not self.scaling.roots:
-            return result
-        size = self._integrated(restricted)
-        through = self.scaling.times(self._scaled_inverse(restricted))
+        return result + crossed
+
+    def _crossed_projected(self, restricted: bool) -> list[Floats]:
+        size, result = self._integrated(restricted), []
+        through = self._half_unscaled_inverse(restricted)
         for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
             # Z'PZ D is a block of dense @ H⁻¹. D is undone along its axes, which loses no digits.
             shape = (size, len(root), -1)
             pair = self.dense[:size, span].reshape(shape), through[:, span].reshape(shape)
             undo = (root / np.square(root).sum(axis=0)).T
             result.append(np.einsum("ijl,jk->ikl", np.einsum("mil,mjl->ijl", *pair), undo))
+        self._covariances[restricted] = self.scaling.completed(through)
         return result
 
     def _in_penalties(self, fixed: Floats, scale: float) -> tuple[Floats, Floats]:
@@ -277,8 +279,7 @@ class System:
         if not places:
             return np.empty(0), np.empty((0, 0))
         starts = [place.start for place in places]
-        own = slice(self.scaling.n_random, self.scaling.n_random + places[-1].stop)
-        inverse = self._scaled_inverse(True)[own, own]
+        inverse = self._scaled_fixed_inverse[: places[-1].stop, : places[-1].stop]
         wiggles = np.vstack(self.parameters.scaled_roots(self.point)) @ fixed / scale**0.5
         diagonal = inverse.diagonal() + wiggles**2
         cells = np.diag(diagonal) - inverse * (inverse + 2 * np.outer(wiggles, wiggles))
@@ -306,10 +307,10 @@ class System:
             cross = np.einsum("inp,pjn->ijn", (random @ covariance[:q, q:]).reshape(k, n, p), fixed)
             crossed = np.ascontiguousarray(covariance[:q, :q])
             if pairs is None:
-                spread = levels.sparse_quadratic(crossed, random, k)
+                result += levels.sparse_quadratic(crossed, random, k)
             else:
-                spread = (pairs @ crossed.ravel()).reshape(k, k, n)
-            result += spread + cross + cross.swapaxes(0, 1)
+                cross += (pairs @ crossed.ravel()).reshape(k, k, n)
+            result += cross + cross.swapaxes(0, 1)
         return np.asarray(result)
 
     def _integrated(self, restricted: bool) -> int:
@@ -324,20 +325,26 @@ class System:
         return -self.scaling.times(cho_solve((self.lower[:q, :q], True), scaled, False, False))
 
     @cached_property
-    def _kept(self) -> dict[tuple[str, bool], Floats]:
-        return {}
+    def _scaled_fixed_inverse(self) -> Floats:
+        q = self.scaling.n_random
+        return _inverse(self.lower[q:, q:])
 
-    def _scaled_inverse(self, restricted: bool) -> Floats:
-        if (key := ("scaled", restricted)) not in self._kept:
-            size = self._integrated(restricted)
-            self._kept[key] = _inverse(self.lower[:size, :size])
-        return self._kept[key]
+    def _half_unscaled_inverse(self, restricted: bool) -> Floats:
+        """Return T times the inverse of what `lower` factors, in one array as it may be large."""
+        size = self._integrated(restricted)
+        inverse = _inverse(self.lower[:size, :size])
+        return self.scaling.times(inverse, out=inverse)
+
+    @cached_property
+    def _covariances(self) -> dict[bool, Floats]:
+        return {}
 
     def _covariance(self, restricted: bool) -> Floats:
         """Return the dense columns' block of H⁻¹."""
-        if (key := ("unscaled", restricted)) not in self._kept:
-            self._kept[key] = self.scaling.around(self._scaled_inverse(restricted))
-        return self._kept[key]
+        if restricted not in self._covariances:
+            through = self._half_unscaled_inverse(restricted)
+            self._covariances[restricted] = self.scaling.completed(through)
+        return self._covariances[restricted]
 
 
 def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage, ...], Floats]:
@@ -379,7 +386,8 @@ def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage
             taken = more + taken[size:, size:] if index else more
             taken_fixed = more_fixed + taken_fixed[:, size:] if index else more_fixed
     if q:
-        dense[:q, :q] -= taken if isinstance(taken, np.ndarray) else taken.toarray()
+        for part in [taken.toarray()] if products.pairs is None else [taken, taken.T]:
+            dense[:q, :q] -= part
         dense[q:, :q] -= taken_fixed
         dense[:q, q:] -= taken_fixed.T
     return tuple(stages), dense
@@ -391,12 +399,31 @@ def _orthogonal_root(root: Floats) -> Floats:
 
 
 def _inverse(lower: Floats) -> Floats:
-    """Invert a matrix, given its Cholesky factor."""
-    from scipy.linalg.lapack import dpotri
+    """Invert a matrix, given its Cholesky factor, in a quarter less time than `dpotri` takes."""
+    from scipy.linalg.lapack import dlauum
 
     if not len(lower):
         return lower
-    half = dpotri(lower, lower=True)[0]
-    inverse: Floats = np.add(half, half.T, order="C")
-    np.fill_diagonal(inverse, half.diagonal())
-    return inverse
+    _invert_triangle(root := lower.copy("F"))
+    inverse: Floats = dlauum(root, lower=True, overwrite_c=True)[0]
+    for start in range(0, len(lower), _PANEL):  # fill in the other half, with no second array
+        own, rest = slice(start, start + _PANEL), slice(start + _PANEL, None)
+        inverse[own, rest] = inverse[rest, own].T
+        inverse[own, own] += np.tril(inverse[own, own], -1).T
+    return inverse.T
+
+
+def _invert_triangle(lower: Floats) -> None:
+    """Invert in place, by halves. NumPy's products would wake its BLAS's threads beside SciPy's."""
+    from scipy.linalg.blas import dtrmm
+    from scipy.linalg.lapack import dtrtri
+
+    if len(lower) <= _PANEL:
+        lower[:] = dtrtri(lower, lower=True)[0]
+        return
+    half = len(lower) // 2
+    first, last, across = lower[:half, :half], lower[half:, half:], lower[half:, :half]
+    _invert_triangle(first)
+    _invert_triangle(last)
+    shares = dtrmm(1.0, first, across, side=1, lower=True)
+    across[:] = dtrmm(-1.0, last, shares, lower=True, overwrite_b=True)
