@@ -126,7 +126,7 @@ def test_the_route_for_large_data_gives_the_same_curves(monkeypatch, response, f
     monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", large)
     monkeypatch.setattr(tuning, "START_FEWEST_ROWS", 2000)
     monkeypatch.setattr(tuning, "START_ROWS_A_COLUMN", 1)
-    assert_same_fit(bh.gam(formula, data, family), expected, rtol=2e-3)
+    assert_same_fit(bh.gam(formula, data, family), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("terms", ["x + (1 | g)", "s(x)"])
@@ -244,3 +244,15 @@ def test_a_sound_logit_is_searched_once(monkeypatch):
     data = {"g": g, "x": x, "y": rng.logistic(size=len(g)) < x + rng.normal(size=3000)[g]}
     bh.mixed("y ~ x + (1 | g)", data, family="binomial")
     assert len(searches) == 1
+
+
+def test_a_search_that_crawls_takes_few_hessians_by_differences(monkeypatch):
+    rng = np.random.default_rng(2)
+    g, f, x = rng.integers(6, size=40), rng.choice([*"abcde"], 40), rng.normal(size=40)
+    eta = x + rng.normal(size=6)[g]
+    data = {"g": g, "f": f, "x": x, "y": rng.logistic(size=40) < eta}
+    calls, whole = [], search.hessian
+    monkeypatch.setattr(search, "hessian", lambda *args: calls.append(1) or whole(*args))
+    fit = bh.mixed("y ~ x + (f | g)", data, "binomial")
+    assert 0 < len(calls) < 12  # one at each step of Newton's method would be about 80
+    assert -2 * fit.log_likelihood < 37.2827  # which those steps reach

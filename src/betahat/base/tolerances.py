@@ -264,10 +264,10 @@ ML_COMPARISON_DECREASE = 2e-6  # the same, where only the criterion is kept, les
 REML_SETTLED = 1e-10  # under which it also ends once the roots have as many digits as that implies
 REML_STALL = 1e-6  # a decrease under which rounding may stop the search
 REML_ROUGH = 1e-3  # and one that is accepted when no step can be found
-MOST_REML_STEPS, MOST_REML_HALVINGS = 200, 12
+MOST_REML_STEPS, MOST_REML_HALVINGS = 400, 12
 MOST_IMPOSSIBLE_POINTS = 20  # in one search, where the criterion cannot be computed
 REML_SECANTS = 6  # the latest steps along which the Hessian is corrected
-REML_SECANT_STEPS = 50  # after which it is taken from differences
+REML_SECANT_STEPS = 50  # after each run of which it is taken from differences
 REML_DIFFERENCE = 3e-4  # their step, in standard errors
 REML_FORWARD_DIFFERENCE = 1e-7  # the same for one-sided ones, or as a share of the coordinate
 FORWARD_AMPLIFICATION = 20.0  # of the response's squares over the residuals', up to which they do
@@ -301,6 +301,8 @@ LEAST_DISPERSION = 1e-13  # for a row's loss of one, below which the deviance is
 STIRLING_SHAPE = 1e3  # of a gamma, past which two terms of the series are exact to rounding
 # For smooths alone, past LARGE_FIT_ROWS. The last step of each search is still taken.
 MODE_STEP_WHEN_LARGE, LAPLACE_DECREASE_WHEN_LARGE = 3e-3, 3e-3
+# The share by which it may move a coefficient's variance, leaving an error 100 times smaller.
+UNCHECKED_VARIANCE_CHANGE = 0.01
 ROUGH_MODE_STEP = 0.1  # for the mode from which the search starts
 ROUGH_RANDOM_STEP = 1.0  # the same, for a random effect
 ROUGH_MODE_STALL = 1e-7  # a decrement at which steps that do not shrink suggest separation

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from betahat.base import limits, tolerances
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Block, Encoding, Rows
@@ -150,7 +150,7 @@ class _Problem:
         self, objective: search.Objective, best: Optimum, tolerance: float | None
     ) -> tuple[Optimum, bool]:
         """Do as `search.lowest`, where there are few rows or levels."""
-        if self.is_small or self.products.structure.size <= limits.RESTARTED_EFFECTS:
+        if search.deserves_restarts(self.is_small, self.products.structure.size):
             return search.lowest(objective, self.parameters, best, tolerance)
         return best, True
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from betahat.base import limits, tolerances
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Rows
@@ -75,8 +75,8 @@ def fit_laplace(rows: Rows, family: Family, restricted: bool, event: int | None 
 
 def _largest_error(criterion: Criterion, optimum: search.Optimum) -> float:
     """Return the largest standard error of a coefficient, as an effect on η."""
-    problem, point, (near, _) = criterion.problem, optimum.point, optimum.evaluation.state
-    variances = System.of(near.products, problem.parameters, point).fixed_inverse.diagonal()
+    problem, point = criterion.problem, optimum.point
+    variances = optimum.evaluation.state.system.fixed_inverse.diagonal()
     errors = np.sqrt(criterion.dispersion_at(point) * variances) * problem.scales
     return float(errors.max(initial=0) / problem.likelihood.eta_unit)
 
@@ -85,12 +85,13 @@ def _estimate(
     rows: Rows, family: Family, basis: Basis, criterion: Criterion, optimum: search.Optimum
 ) -> Estimate:
     restricted = criterion.restricted
-    point, (near, _) = optimum.point, optimum.evaluation.state
+    point, (near, system, *_) = optimum.point, optimum.evaluation.state
     problem, dispersion = criterion.problem_at(point), criterion.dispersion_at(point)
     structure, parameters = problem.structure, problem.parameters
-    if restricted and not problem.likelihood.family.is_canonical:
-        near = WorkingModel.at(problem, near.effects)  # as in a GLM, the expected information
-    system = System.of(near.products, parameters, point)
+    if restricted and (problem.largeness or not problem.likelihood.family.is_canonical):
+        # As in a GLM, errors come from the expected information, and at the final estimates.
+        near = WorkingModel.at(problem, near.solved(system))
+        system = System.of(near.products, parameters, point)
     effects, covariance = near.effects, {}
     if restricted:
         effects = near.solved(system)  # one more of Newton's steps, which needs no pass
@@ -148,12 +149,12 @@ def _best_search(
 
 def _other_penalties(rows: Rows, criterion: Criterion, optimum: search.Optimum) -> Floats | None:
     """Return any better start, as the first came before the weights and dispersion were known."""
-    point, (near, _) = optimum.point, optimum.evaluation.state
+    point, near = optimum.point, optimum.evaluation.state.near
     parameters = criterion.problem.parameters
     if not parameters.roots:
         return None
     dispersion, n = criterion.dispersion_at(point), parameters.size
-    restarts = is_small(rows) or criterion.problem.structure.size <= limits.RESTARTED_EFFECTS
+    restarts = search.deserves_restarts(is_small(rows), criterion.problem.structure.size)
     other = working_variances(criterion.problem, near, dispersion, restarts=restarts)
     here, there = (near.criterion(parameters, dispersion, own).value for own in (point[:n], other))
     return np.append(other, point[n:]) if there < here - tolerances.OTHER_MINIMUM else None
@@ -166,13 +167,13 @@ def _large_variances(criterion: Criterion, optimum: search.Optimum) -> Floats | 
     large ones. Hausman's statistic shows that with no pass. Where the rows say little, the weights
     at another minimum can be so unlike these that the working model would not show it.
     """
-    point, (near, _) = optimum.point, optimum.evaluation.state
+    point, (near, tight, *_) = optimum.point, optimum.evaluation.state
     parameters = criterion.problem.parameters
     is_vague = _largest_error(criterion, optimum) > tolerances.OTHER_MINIMUM_ERROR
     if not (parameters.terms or is_vague):
         return None
     other = np.append(parameters.loose_start, point[parameters.size :])
-    loose, tight = (System.of(near.products, parameters, own) for own in (other, point))
+    loose = System.of(near.products, parameters, other)
     fixed, shrunk = near.solved(loose).fixed, near.solved(tight).fixed
     # Freeing the effects inflates all of a sound model's coefficients a little, and alike.
     along, most = loose.information @ shrunk, tolerances.OTHER_MINIMUM_INFLATION
@@ -196,7 +197,7 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
     tolerance = problem.largeness * tolerances.LAPLACE_DECREASE_WHEN_LARGE or tolerance
     optimum = search.minimize(criterion, problem.parameters, start, tolerance)
     if problem.largeness:
-        optimum = search.last_step(optimum)
+        optimum = _finished(criterion, optimum)
     if family.estimates_parameter and optimum.point[-1] > criterion.largest_log_theta - np.log(100):
         limit = replace(
             problem, likelihood=replace(likelihood, family=Poisson(family.link, np.inf))
@@ -206,3 +207,23 @@ def _search(criterion: Criterion, start: Floats, rows: Rows) -> tuple[Criterion,
         if is_past or found.evaluation.value < optimum.evaluation.value + tolerances.REML_STALL:
             return poisson, found
     return criterion, optimum
+
+
+def _finished(criterion: Criterion, optimum: search.Optimum) -> search.Optimum:
+    """Go on from the loose end of a large fit's search, with no pass unless that goes far.
+
+    A Newton step will do for a dispersion or θ, but not for a penalty that is vaguely known.
+    """
+    parameters = criterion.problem.parameters
+    point, here, iterations = search.last_step(optimum)
+    own, state = parameters.penalties, here.state
+    with suppress(ConvergenceError):
+        nearby = partial(state.nearby, criterion.dispersion_at(point))
+        point[own] = search.minimize(nearby, parameters, optimum.point[own]).point
+    system = System.of(state.near.products, parameters, point)
+    before, after = (each.fixed_inverse.diagonal() for each in (state.system, system))
+    if not np.allclose(before, after, rtol=tolerances.UNCHECKED_VARIANCE_CHANGE, atol=0):
+        there = criterion(point)
+        if there.value < optimum.evaluation.value - tolerances.REML_STALL:
+            return _finished(criterion, search.Optimum(point, there, iterations))
+    return search.Optimum(point, here._replace(state=state._replace(system=system)), iterations)

@@ -35,6 +35,30 @@ from betahat.solvers.reml.structure import Structure
 from betahat.solvers.reml.system import System
 
 
+class AtMode(NamedTuple):
+    """The state of an evaluation."""
+
+    near: WorkingModel
+    system: System  # of the working model
+    pulled: Effects  # how the log determinant moves with each score
+    tilt: Floats  # and with each fixed effect
+
+    def nearby(self, dispersion: float, point: Floats) -> Evaluation:
+        """Evaluate other penalties of smooths alone, less a constant, with no pass.
+
+        This is the working model's criterion, tilted to have the slopes of Laplace's at the mode.
+        """
+        found = self.near.criterion(self.system.parameters, dispersion, point)
+        if found is IMPOSSIBLE:
+            return found
+        system, fixed = found.state
+        pulled = system.solve(np.empty(0), self.tilt)[1]
+        return found._replace(
+            value=found.value + self.tilt @ fixed,
+            gradient=found.gradient - system.parameters.penalty_products(point, pulled, fixed),
+        )
+
+
 @dataclass(eq=False)
 class Criterion:
     """The function that the search minimises. Each evaluation starts from the last one's mode."""
@@ -47,7 +71,7 @@ class Criterion:
     saturated: float = 0.0  # the log likelihood at means equal to the responses, if it is constant
 
     def __call__(self, point: Floats) -> Evaluation:
-        """Evaluate a point. The state is the working model, and the log determinant's pull."""
+        """Evaluate a point. The state is an `AtMode`."""
         problem = self.problem_at(point)
         # The weights of a likelihood that is not concave can leave a system indefinite.
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
@@ -137,7 +161,8 @@ class Criterion:
         if not np.isfinite(value + gradient.sum()):
             return IMPOSSIBLE
         self.near = near
-        return Evaluation(float(value), gradient, curvature, derivatives, (near, pulled))
+        state = AtMode(near, replace(system), pulled, fixed_tilt)  # without the large inverses
+        return Evaluation(float(value), gradient, curvature, derivatives, state)
 
 
 def _with_moving_weights(

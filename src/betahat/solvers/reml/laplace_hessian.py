@@ -48,8 +48,8 @@ def fixed_covariance(criterion: Criterion, hessian: Floats) -> Floats:
 
 def _of_log_determinant(criterion: Criterion, optimum: search.Optimum) -> Floats:
     """Differentiate the log determinant twice in the fixed effects, as the mode moves with them."""
-    problem, (near, pulled) = criterion.problem_at(optimum.point), optimum.evaluation.state
-    system = System.of(near.products, problem.parameters, optimum.point)
+    problem = criterion.problem_at(optimum.point)
+    near, system, pulled, _ = optimum.evaluation.state
     variance = system.stages[0].variance
     k, _, n_levels = variance.shape
     moves = system.sensitivities().reshape(-1, k, n_levels)

@@ -92,7 +92,8 @@ class WorkingModel(NamedTuple):
         explained = (random @ self.random + fixed @ self.fixed) / dispersion
         derivatives = system.derivatives(True, dual, fixed, dispersion)
         value = system.log_determinant(True) - explained
-        return Evaluation(float(value), *parameters.chain(point, derivatives), derivatives)
+        state = replace(system), fixed
+        return Evaluation(float(value), *parameters.chain(point, derivatives), derivatives, state)
 
 
 def _working_sums(

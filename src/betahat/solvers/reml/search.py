@@ -2,7 +2,9 @@
 
 A criterion gives its exact gradient and a rough Hessian. The first steps are Fisher scoring on the
 covariances themselves, which crosses orders of magnitude at once. Then the Hessian is corrected
-along the latest steps, as in BFGS, or as a last resort taken from differences of the gradient.
+along the latest steps, as in BFGS. If that is slow or fails, BFGS goes on from a Hessian by
+differences of the gradient. That costs two evaluations for each coordinate, so it is taken again
+only after many steps, or one that fails.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.base import tolerances
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Bools, Floats
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.solvers.reml.parameters import Derivatives, Parameters, triangle
@@ -62,16 +64,19 @@ def minimize(
         )
     secants: list[_Secant] = []
     is_scoring = bool(parameters.terms) and at.evaluation.derivatives is not None
-    is_exact, least, n_stalls = False, np.inf, 0
+    differenced: Floats | None = None
+    has_failed, least, n_stalls = False, np.inf, 0
     for iteration in range(tolerances.MOST_REML_STEPS):
         point, here, _ = at
-        is_exact |= iteration >= tolerances.REML_SECANT_STEPS
-        curvature = hessian(objective, at) if is_exact else here.curvature
+        is_due = iteration > 0 and iteration % tolerances.REML_SECANT_STEPS == 0
+        if is_exact := has_failed or is_due:
+            differenced, secants = hessian(objective, at), []
+        curvature = here.curvature if differenced is None else differenced
         is_held = np.where(here.gradient > 0, point <= bounds[0], point >= bounds[1])
         # A penalty that the rows say nothing of, as for a level of two, would follow rounding.
         slopes = np.maximum(np.abs(here.gradient), np.abs(here.curvature.diagonal()))
         is_held[parameters.penalties] |= slopes[parameters.penalties] < tolerances.FLAT_PENALTY
-        step = _newton_step(curvature, here.gradient, ~is_held, () if is_exact else secants)
+        step = _newton_step(curvature, here.gradient, ~is_held, secants)
         decrease = -float(here.gradient @ step) / 2
         # Rounding in the gradient sets a floor, below which steps stop shrinking.
         n_stalls = n_stalls + 1 if tolerances.REML_STALL > decrease > 0.7 * least else 0
@@ -88,15 +93,13 @@ def minimize(
             moved, is_scoring = _score(objective, parameters, at, ~is_held, bounds)
         step = _hastened(parameters, here.gradient, step)
         moved = moved or _line_search(objective, at, _capped(parameters, point, step), bounds)
+        has_failed = moved is None
         if moved is not None:
-            secants = [*secants, *_secant(at, moved)][-tolerances.REML_SECANTS :]
-            at = moved
+            secants, at = _with_secant(secants, at, moved, differenced), moved
         elif decrease < tolerances.REML_STALL or (is_exact and decrease < tolerances.REML_ROUGH):
             break
         elif is_exact:
             raise _no_convergence()
-        else:
-            is_exact = True
     else:
         if least > tolerances.REML_ROUGH:
             raise _no_convergence()
@@ -118,13 +121,15 @@ def _impatient(objective: Objective) -> Objective:
     return evaluate
 
 
+def deserves_restarts(is_small: bool, n_effects: int) -> bool:
+    """Whether there are so few rows or levels that there may be several minima."""
+    return is_small or n_effects <= limits.RESTARTED_EFFECTS
+
+
 def lowest(
     objective: Objective, parameters: Parameters, best: Optimum, tolerance: float | None
 ) -> tuple[Optimum, bool]:
-    """Search again from other starts, since few rows or levels can leave several minima.
-
-    Also say whether every search came back to the one given.
-    """
+    """Search again from other starts, and say whether every search came back to the one given."""
     gain, first, n_elsewhere = tolerances.REML_ROUGH, best, 0
 
     def until_back(point: Floats) -> Evaluation:
@@ -225,14 +230,24 @@ def _is_settled(parameters: Parameters, at: Optimum, step: Floats, tolerance: fl
     return bool(is_negligible.all())
 
 
-def _secant(before: Optimum, after: Optimum) -> list[_Secant]:
-    """Return what a step shows of the Hessian at its end, unless that changed much."""
+def _with_secant(
+    secants: list[_Secant], before: Optimum, after: Optimum, differenced: Floats | None
+) -> list[_Secant]:
+    """Add what a step shows of the Hessian at its end.
+
+    Every step corrects a `differenced` Hessian. The criterion's own moves with the point, so only
+    the latest steps correct that, and none over which it changed much.
+    """
     step, old, new = after.point - before.point, before.evaluation, after.evaluation
+    change = new.gradient - old.gradient
+    if differenced is not None:
+        size = step @ differenced @ step
+        return [*secants, _Secant(step, change / size)] if size else secants
     was, now = step @ old.curvature @ step, step @ new.curvature @ step
-    if not 0 < now / 1.5 < was < 1.5 * now:
-        return []
-    change = new.gradient - old.gradient + (new.curvature - old.curvature) @ step / 2
-    return [_Secant(step, change / now)] if step @ change > now / 100 else []
+    change += (new.curvature - old.curvature) @ step / 2
+    if not (0 < now / 1.5 < was < 1.5 * now and step @ change > now / 100):
+        return secants
+    return [*secants, _Secant(step, change / now)][-tolerances.REML_SECANTS :]
 
 
 def _score(
