@@ -112,3 +112,27 @@ def test_a_groups_curve_is_judged_by_its_own_range(curve, vcov, tmp_path, monkey
         for group, low in [("a", 1), ("b", 10)]:
             with pytest.warns(bh.BetahatWarning, match=f"x: {low} to {2 * low}"):
                 fits[group].predict({"x": [150]})
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HAC"])
+def test_an_imputed_value_does_not_widen_a_groups_range(vcov, tmp_path):
+    x = np.concatenate([np.linspace(low, 2 * low, 30) for low in (1, 10, 100, 1000, 5, 500)])
+    x[[3, 4, 35, 36]] = np.nan  # which are filled with over 100
+    data = {"x": x, "g": np.repeat([*"abcdef"], 30), "y": np.random.default_rng(0).normal(size=180)}
+    with warnings.catch_warnings(action="ignore"):
+        fitted = bh.ols("y ~ poly(x, 2)", data, by="g", vcov=vcov, impute=True)
+    bh.save(fitted, tmp_path / "fits.json")
+
+    def is_warned(fit, x, group):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit.predict({"x": [x], "g": [group]})
+        return any("outside" in str(own.message) for own in caught)
+
+    for fits in (fitted, bh.load(tmp_path / "fits.json")):
+        for group, inside in [("a", 1.5), ("b", 15)]:
+            for fit in (fits, fits[group]):
+                assert is_warned(fit, 80, group)
+                assert not is_warned(fit, inside, group)
+                assert not is_warned(fit, np.nan, group)  # it has an estimate for a gap
+        assert not is_warned(fits, 1.5, "new")  # which is not predicted
+        assert is_warned(fits, np.nan, "e")  # which has none

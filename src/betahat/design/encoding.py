@@ -113,6 +113,10 @@ class Encoding:
         """Those groups' `ranges` of the columns of curves, as (2, groups), once they are fitted."""
         return {}
 
+    def marks_gaps(self, name: str, batch: Batch) -> Array | bool:
+        """Whether the fit of each row has a column that marks the gaps in `name`."""
+        return any(own.expr == Call("is.na", (Name(name),)) for own in self.variables)
+
     @cached_property
     def layout(self) -> Layout:
         """The design's columns."""

@@ -9,9 +9,9 @@ import numpy as np
 from betahat.base.arrays import Floats, Ints
 from betahat.base.errors import DataError, counted, listing
 from betahat.design.encoding import Encoding
-from betahat.design.expressions import evaluate
+from betahat.design.expressions import UNFILLED, evaluate
 from betahat.formula import Call, Expr, Number, bind, columns_of
-from betahat.sources.batch import Batch
+from betahat.sources.batch import Batch, is_missing
 
 # Distances beyond the training range, as multiples of its width.
 _FAR, _VERY_FAR = 0.5, 2.0
@@ -48,8 +48,13 @@ class Curve(NamedTuple):
 
     def count_far(self, design: Encoding, batch: Batch) -> tuple[int, int]:
         """Count the complete rows that are far outside the training range, and very far."""
+        for name in self.ranges if design.filling else ():
+            # What fills a gap can be far from a group's own values, which its mark makes up for.
+            if UNFILLED + name in batch.columns:
+                gaps = is_missing(batch.columns[UNFILLED + name])
+                batch = batch[~(gaps & design.marks_gaps(name, batch))]
         try:
-            batch, low, high = self._suspects(design, batch)
+            batch, low, high = self._suspects(design, batch) if len(batch) else (batch, 0, 0)
             if not len(batch):
                 return 0, 0
             values = _values(design, self.along, batch)
@@ -68,6 +73,7 @@ class Curve(NamedTuple):
             for name in self.ranges:
                 x, (low, high) = np.asarray(batch.columns[name]), by_group[name][:, codes]
                 outside |= (x < low) | (x > high)
+            outside &= codes >= 0  # a new group has no curve
             groups, places = np.unique(codes[outside], return_inverse=True)
             if len(groups):
                 ranges = {name: by_group[name][:, groups] for name in self.ranges}

@@ -417,6 +417,15 @@ class _AsOffsets(Encoding):
         has_fit = np.isin(np.arange(len(self.fits.grouping)), self.fits.fitted)
         return {name: np.where(has_fit, x, np.nan) for name, x in self.fits.counts.ranges.items()}
 
+    def marks_gaps(self, name: str, batch: Batch) -> Array | bool:
+        alone, codes = self.fits.alone, self.fits.grouping.codes(batch)
+        lacking = [
+            group
+            for group in np.unique(codes).tolist()
+            if group in alone and not alone[group].design.marks_gaps(name, batch)
+        ]
+        return super().marks_gaps(name, batch) & ~np.isin(codes, lacking)
+
     def encode(self, batch: Batch, *, response: bool = True, idle: Collection[int] = ()) -> Block:
         block = super().encode(batch, response=response, idle=idle)
         return replace(block, offset=self.fits.eta(block))

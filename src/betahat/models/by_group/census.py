@@ -13,6 +13,7 @@ from betahat.base.errors import LimitError, listing
 from betahat.design import Encoding, Rows
 from betahat.design.census import fingerprinted, usable
 from betahat.design.checksums import row_hashes
+from betahat.design.expressions import unfilled
 from betahat.design.extrapolation import curves_of
 from betahat.design.groups import Grouping
 from betahat.design.learn.groups import learn_groupings
@@ -46,7 +47,11 @@ def count_groups(rows: Rows, design: Encoding) -> tuple[Grouping, GroupCensus]:
     ranges = {}
     if names := [name for curve in curves_of(design) for name in curve.ranges]:
         summarize = partial(_Ranges.of, names, grouping)
-        ranges = rows.reduce_batches(summarize, survey_rows(rows.table)).ends
+        found = rows.reduce_batches(summarize, survey_rows(rows.table)).ends
+        ranges = {
+            name: np.where(np.isnan(ends), np.array(design.ranges[name])[:, None], ends)
+            for name, ends in found.items()
+        }
     return grouping, GroupCensus(
         n_rows, totals, fingerprints, n_dropped, n_unweighted, missing, ranges
     )
@@ -63,8 +68,9 @@ class _Ranges(NamedTuple):
             grouping.codes(batch),
             {name: np.full((2, len(grouping)), np.nan) for name in names},
         )
+        given = unfilled(batch)  # as the median of all rows may be far from a group's own
         for name, (low, high) in ends.items():
-            values = np.asarray(batch.columns[name], np.float64)
+            values = np.asarray(given.columns[name], np.float64)
             np.fmin.at(low, codes, values)
             np.fmax.at(high, codes, values)
         return cls(ends)
