@@ -14,7 +14,8 @@ from betahat.design.block import times
 from betahat.families.loss import Likelihood, Outcomes
 from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.data import Moments, TrainingSets
-from betahat.solvers.elastic_net.working_set import Curvature, WorkingSet
+from betahat.solvers.elastic_net.matrix_free import Curvature
+from betahat.solvers.elastic_net.working_set import WorkingSet
 from betahat.solvers.newton import Points
 
 
@@ -139,8 +140,12 @@ class InMemory:
         whole[:, self._training[training][0]] = np.where(np.isfinite(information), information, 0.0)
         # With several equations, the information is the classes' probabilities.
         curvature = Curvature(whole * shares, whole * np.sqrt(shares) if len(whole) > 1 else None)
-        squares = np.outer(curvature.diagonal().sum(axis=1), self.moments.squares[training]).ravel()
-        return WorkingSet(self.columns, curvature, np.sqrt(np.where(squares > 0, squares, 1.0)))
+        sizes = np.outer(_roots(curvature.diagonal().sum(axis=1)), self._sizes[training]).ravel()
+        return WorkingSet(self.columns, curvature, sizes)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return np.ascontiguousarray(_roots(self.moments.squares))
 
     def errors(self, trainings: Ints, coef: Floats) -> Floats:
         """Return the mean error of each row of `coef`, on the fold that its set leaves out."""
@@ -150,3 +155,8 @@ class InMemory:
             deviance = self.likelihood.held_out_deviance(outcomes, eta.take(rows, axis=1))
             errors[place] = deviance.item() / self.moments.held_weight[training]
         return errors
+
+
+def _roots(squares: Floats) -> Floats:
+    """Return square roots that can be divided by."""
+    return np.sqrt(np.where(squares > 0, squares, 1.0))

@@ -18,6 +18,7 @@ from betahat.solvers.elastic_net.active_set import (
     worst_violation,
 )
 from betahat.solvers.elastic_net.dense_hessian import DenseHessian
+from betahat.solvers.elastic_net.working_set import WorkingSet
 from betahat.solvers.newton import Steps, StepSolver
 
 # A Hessian is renewed when the lengths of the steps since have added up to this,
@@ -52,6 +53,8 @@ class ActiveSet(StepSolver):
 
     def renew(self, problems: Ints, hessians: Any) -> None:
         for problem, hessian in zip(problems.tolist(), self._prepared(hessians), strict=True):
+            if isinstance(earlier := self.hessians[problem], WorkingSet):
+                hessian.preconditioner = earlier.preconditioner
             self.hessians[problem] = hessian
         self.has_hessians, self._drift[problems] = True, 0.0
 
@@ -92,7 +95,7 @@ class ActiveSet(StepSolver):
             self._drift[problem] = np.inf
             if own.is_smooth:
                 # With no signs to settle, one system is solved, as finely as the model is good.
-                useful = 0.0 if self.is_constant else (violation / self._root_unit) ** 0.5
+                useful = 0.0 if self.is_constant else (violation / self._root_unit) ** 0.75
                 forcing = min(max(useful, aim / violation), _ROUGHEST)
                 pull = -gradient[places] - own.ridge * coef[places]
                 step[places] = move = matrix.solve(own.lasso == 0, own.ridge, pull, forcing)
