@@ -45,7 +45,7 @@ def awkward(seed, family, n_rows, n_columns, correlation, is_sparse):
     seed=st.integers(0, 10_000),
     family=st.sampled_from([*MEANS, "multinomial"]),
     n_rows=st.sampled_from([8, 30, 120]),
-    n_columns=st.sampled_from([2, 15, 70]),
+    n_columns=st.sampled_from([2, 15, 70, 200]),
     correlation=st.sampled_from([0, 0.8, 0.999]),
     is_sparse=st.booleans(),
     mix=st.sampled_from([0, 0.05, 0.5, 1]),
@@ -138,7 +138,7 @@ def test_every_way_of_solving_gives_the_same(formula, options, mix, monkeypatch)
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "multinomial"])
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypatch):
-    x, y, weights = awkward(0, family, 30, 70, 0.8, is_sparse)
+    x, y, weights = awkward(0, family, 30, tuning.KERNEL_COEFFICIENTS, 0.8, is_sparse)
     data = {"x": sparse.csr_array(x) if is_sparse else x, "y": y, "free": weights}
     options = {"family": family, "penalty": [10, 1, 0.1], "unpenalized": "free", "folds": 3}
     in_memory(monkeypatch)

@@ -208,6 +208,7 @@ PENALIZED_MOST_STREAMED = 3_000
 PENALIZED_STREAMED_PRODUCTS = 100_000_000  # in the cross-products of all folds
 # A ridge with more columns than rows is solved by its kernel up to this many rows.
 KERNEL_ROWS = 3_000
+KERNEL_COEFFICIENTS = 200  # with fewer, all the folds are solved sooner together than by kernels
 # Conjugate gradients find a ridge for the cost of about this many products for each stored value.
 # A kernel or a Hessian that would take more is not formed.
 RIDGE_PRODUCTS_A_VALUE = 1_500

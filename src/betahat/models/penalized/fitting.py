@@ -224,12 +224,7 @@ def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemo
     # Small folds are solved as a stack, from the fit to all rows. That start is sure to serve only
     # a loss that is convex everywhere.
     is_convex = likelihood.is_convex and not likelihood.is_restricted
-    if (
-        is_convex
-        and size <= tuning.STACKED_COEFFICIENTS
-        and n_rows > design.width
-        and len(trainings.held) > 1
-    ):
+    if is_convex and size <= tuning.STACKED_COEFFICIENTS and len(trainings.held) > 1:
         return Streamed(rows.cached(), likelihood, trainings)
     if n_values > limits.PENALIZED_HELD_VALUES:
         raise LimitError(
@@ -249,6 +244,7 @@ def _path_solver(
         return BatchedPath(data, factors, start, ties)
     n_rows, columns = data.n_rows, data.columns
     is_wide = n_rows < min(columns.width, tuning.KERNEL_ROWS)
+    is_wide &= len(start) >= tuning.KERNEL_COEFFICIENTS
     is_cheap = n_rows**3 < tuning.RIDGE_PRODUCTS_A_VALUE * columns.n_values
     if is_wide and is_cheap and not factors.lasso[0].any():
         return KernelRidge(data, factors, start)
