@@ -126,7 +126,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "FOLD_SHORTCUT_VALUES": ((T.FOLD_SHORTCUT_VALUES / 10) ** 0.5, lambda n: call("cross_validate", "y ~ X", table(2_000, n))),
     "STACKED_COEFFICIENTS": (T.STACKED_COEFFICIENTS - 1, lambda n: call("ridge", "event ~ X", table(60, n))),
     "STACKED_COEFFICIENTS, as many rows": (T.STACKED_COEFFICIENTS, lambda n: call("ridge", "event ~ X", table(n, 39))),
-    "STACKED_COEFFICIENTS, as many rows, lasso": (21, lambda n: call("lasso", "event ~ X", table(n, 20))),
+    "STACKED_COEFFICIENTS, as many rows, lasso": (T.STACKED_COEFFICIENTS, lambda n: call("lasso", "event ~ X", table(n, 39))),
     "KERNEL_COEFFICIENTS": (T.KERNEL_COEFFICIENTS, lambda n: call("ridge", "event ~ X", table(60, n))),
     "KERNEL_COEFFICIENTS, as many rows": (T.KERNEL_COEFFICIENTS, lambda n: call("ridge", "event ~ X", table(n, 200))),
     "SUBMODEL_PARAMETERS": (T.SUBMODEL_PARAMETERS, lambda n: on_fit("anova", "logit", "event ~ X + h + g", table(40_000, g=n - 6, h=3))),

@@ -149,6 +149,23 @@ def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypa
     assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", [3, 9])
+def test_a_lasso_of_classes_settles_with_fewer_rows_than_coefficients(seed):
+    x, y, _ = awkward(seed, "multinomial", 14, 6, 0.0, True)
+    fit = bh.lasso("y ~ x", {"x": x, "y": y}, family="multinomial")
+    assert_optimal(fit, x, y, np.full(14, 1 / 14), "multinomial", 1)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
+def test_a_small_ridge_with_fewer_rows_than_columns_is_the_same_in_memory(family, monkeypatch):
+    x, y, _ = awkward(0, family, 12, 9, 0.8, False)
+    fit = bh.ridge("y ~ x", {"x": x, "y": y}, family=family, folds=4)
+    in_memory(monkeypatch)
+    expected = bh.ridge("y ~ x", {"x": x, "y": y}, family=family, folds=4)
+    assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)
+    assert_allclose(fit.coef, expected.coef, rtol=1e-6, atol=1e-9)
+
+
 def test_conjugate_gradients_settle_with_more_columns_in_play_than_rows(monkeypatch):
     by_conjugate_gradients(monkeypatch)
     x, y, weights = awkward(643, "poisson", 30, 70, 0.999, True)
