@@ -183,8 +183,10 @@ QUANTILE_GUIDE_STEPS = 50  # at most
 
 # --- Fixed effects --------------------------------------------------------------------------------
 
-# Dropping singletons can leave others. After this many passes, the rest are traced in memory.
+# Dropping singletons and levels of one outcome can leave others. After this many passes, the rest
+# are traced in memory, through as many of the smallest levels as have the rows that follow.
 SINGLETON_PASSES = 3
+TRACED_ROWS, TRACED_ROWS_A_LEVEL = 200_000, 4
 # Conjugate gradients get this many steps, and those that a factorisation would cost, before the
 # equations are factored.
 ABSORB_FIRST_STEPS = 3
