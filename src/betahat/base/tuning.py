@@ -324,7 +324,8 @@ SUBSET_MARKED_ROWS = 1 << 16  # at a time
 
 # --- Files ----------------------------------------------------------------------------------------
 
-# Chunks are this large, or smaller in proportion if cells are shorter than usual.
+# Chunks are this large, or smaller in proportion if cells are shorter than usual. In a large
+# file of long cells or of decimals, they are up to twice as large.
 CSV_CHUNK_BYTES = 8 << 20
 CSV_USUAL_CELL_BYTES = 10
 CSV_BATCH_CELLS = 1 << 18
