@@ -298,7 +298,7 @@ EFFECT_STACKED_VALUES = 100_000
 EFFECT_LEVELS_AT_ONCE = 8  # at least, which share one reading of the rows
 # Contrasts and gradients with more values are held sparse, if few enough of those are not zero.
 SPARSE_MATRIX_VALUES = 20_000
-SPARSE_MATRIX_SHARE = 1 / 8
+SPARSE_MATRIX_COST = 8  # of a sparse value, in dense ones
 # These rows are enough to show that most pairs of factors are crossed.
 NESTING_FIRST_ROWS = 100
 INTERVAL_GRADIENT_VALUES = 1_000_000  # held at a time

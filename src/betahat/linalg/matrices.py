@@ -36,7 +36,7 @@ def compacted(matrix: Matrix) -> Matrix:
     if is_sparse(matrix) or matrix.size <= tuning.SPARSE_MATRIX_VALUES:
         return matrix
     n_values = np.count_nonzero((matrix > 0) | (matrix < 0))
-    return as_sparse(matrix) if n_values < tuning.SPARSE_MATRIX_SHARE * matrix.size else matrix
+    return as_sparse(matrix) if tuning.SPARSE_MATRIX_COST * n_values < matrix.size else matrix
 
 
 def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
