@@ -157,7 +157,9 @@ START_MOST_ROWS_A_COLUMN = 1_300
 START_SHARE = 0.07
 START_ROWS_A_COLUMN = 200  # at least
 START_MOST_COLUMNS = 300
-START_KEPT_VALUES = 4_500_000  # up to which the sample is encoded only once
+# The sample holds at most this many values, plus this share of the data's.
+START_HELD_VALUES = 1_500_000
+START_HELD_SHARE = 0.125
 
 # --- Robust fits ----------------------------------------------------------------------------------
 

@@ -180,11 +180,14 @@ class Rows:
             counts: Any = times(inflation, amount(picked, design.roles.counts))
             return [Batch({**picked.columns, _SAMPLE_COUNTS: counts}, picked.rows)]
 
-        batch = concatenate(self.reduce_batches(pick, survey_rows(self.table)))
+        batches = self.reduce_batches(pick, survey_rows(self.table))
+        n_rows = sum(map(len, batches))
+        if n_rows < len(batches) * tuning.FRAME_SHORT_CHUNK:  # joining long ones doubles the memory
+            batches = [concatenate(batches)]
         counted = replace(design, roles=replace(design.roles, counts=_SAMPLE_COUNTS))
         fields = {**self.table.fields, _SAMPLE_COUNTS: Field("number")}
-        table, census = table_of(batch, fields), replace(census, n_rows=len(batch))
-        return replace(self, design=counted, table=table, census=census)
+        table = Table(fields, LocalRows.of(batches, n_rows))
+        return replace(self, design=counted, table=table, census=replace(census, n_rows=n_rows))
 
     def cached_reduce(self, n_values: int = 0) -> Callable[[Callable[[Block], T]], T]:
         """Return `reduce` for a fit that makes many passes.

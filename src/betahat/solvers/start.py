@@ -47,7 +47,8 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
     if likelihood.is_restricted:
         _require_possible(Objective(basis.view(rows).reduce, likelihood), parameters)
     if some:
-        objective = Objective(basis.view(some).cached_reduce(tuning.START_KEPT_VALUES), likelihood)
+        n_kept = min(_held_values(rows) // 2, tuning.CACHED_BLOCK_VALUES)  # beside the rows as read
+        objective = Objective(basis.view(some).cached_reduce(n_kept), likelihood)
         solver = solver_for(likelihood, "when_stale", curvature, scales)
         rough = minimize_one(
             objective,
@@ -75,12 +76,19 @@ def sample_and_span(
     share = min(int(tuning.START_SHARE * n_rows), most)
     size = max(tuning.START_FEWEST_ROWS, share, tuning.START_ROWS_A_COLUMN * width)
     worthwhile = n_rows > 4 * size and width <= tuning.START_MOST_COLUMNS
+    size = min(size, _held_values(rows) // rows.design.values_a_row)
     some = rows.sample(size) if sample and worthwhile else None
     span = find_basis(some or rows, roots=roots)
     # Columns that are independent in a sample are so in all the rows, but not the other way.
     if some and not span.basis.is_plain:
         span = find_basis(rows, roots=roots)
     return some, span
+
+
+def _held_values(rows: Rows) -> int:
+    """Return how many numbers a sample may take up."""
+    n_values = rows.census.n_rows * rows.design.values_a_row
+    return tuning.START_HELD_VALUES + int(tuning.START_HELD_SHARE * n_values)
 
 
 def solver_for(
