@@ -14,7 +14,7 @@ from betahat.design.rows import Reduce
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.solvers import newton
 from betahat.solvers.reml.laplace_terms import weighted_terms, working_response
-from betahat.solvers.reml.parameters import Parameters
+from betahat.solvers.reml.parameters import Parameters, consecutive
 from betahat.solvers.reml.products import Products, ProductSums
 from betahat.solvers.reml.search import IMPOSSIBLE, Evaluation
 from betahat.solvers.reml.structure import FactorRows, Structure
@@ -188,14 +188,14 @@ class _PenalizedSteps(newton.StepSolver):
         self.parameters, self.point, self.joint = problem.parameters, point, joint
         if not joint:
             self.parameters = replace(self.parameters, gram=np.empty((0, 0)))
-        self.ends = np.cumsum([len(start.random), len(start.fixed)])
+        self.spans = consecutive([len(own) for own in start])
         # Squaring a large penalty's root would let its rounding reach the straight line.
         self.root = np.vstack(
             [np.empty((0, len(start.fixed))), *self.parameters.scaled_roots(point)]
         )
 
     def split(self, coef: Floats) -> Effects:
-        return Effects(*np.split(coef, self.ends))
+        return Effects(*(coef[span] for span in self.spans))
 
     def renew(self, problems: Ints, hessians: Any) -> None:
         self.system = System.of(hessians[0], self.parameters, self.point)
