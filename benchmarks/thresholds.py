@@ -67,6 +67,14 @@ def chain(n_links: int) -> Run:
     return call("ols", "y ~ X | g + h", pl.concat([data, ends]))
 
 
+def chain_of_outcomes(n_links: int) -> Run:
+    links, rng = np.arange(2 * n_links).repeat(2), np.random.default_rng(0)
+    g, h, y = rng.integers([[100], [100], [2]], size=(3, 100_000))
+    data = {"g": np.append(g, links // 2 + 100), "h": np.append(h, (links + 1) // 2 + 100)}
+    data |= {"y": np.append(y, links % 2), "x": rng.normal(size=len(g) + len(links))}
+    return call("logit", "y ~ x | g + h", pl.DataFrame(data))
+
+
 T, SMALL = tuning, tolerances.SMALL_DATA_VALUES
 FIVE_SMOOTHS = "y ~ " + " + ".join(f"s(x{j})" for j in range(5))
 # By setting and use: the size at which the route changes, and the call on data of a given size.
@@ -168,6 +176,7 @@ def with_many_levels(verb: Callable[[Any, pl.DataFrame], object]) -> Run:
 BOUNDED: dict[str, tuple[float, Callable[[], Run]]] = {
     "Default compare on Default": (0.7, lambda: call("compare", "default ~ .", bh.example("default"))),
     "A chain of 40,000 singletons": (1, lambda: chain(20_000)),
+    "A logit's chain of 20,000 levels with one outcome": (1, lambda: chain_of_outcomes(10_000)),
     "4,000 levels: tidy": (1, lambda: with_many_levels(lambda fit, _: fit.tidy())),
     "4,000 levels: test": (3, lambda: with_many_levels(lambda fit, _: fit.test("g"))),
     "4,000 levels: marginal_effects": (3, lambda: with_many_levels(bh.marginal_effects)),

@@ -476,14 +476,35 @@ def test_singletons_traced_in_memory_are_those_that_passes_find(model, seed, mon
     rng = np.random.default_rng(seed)
     rows = {name: rng.integers(120, size=400) for name in "abc"}
     rows |= {"x": rng.normal(size=400), "k": rng.poisson(9, 400), "n": 1 + (rng.random(400) < 0.1)}
+    rows["k"] *= rng.random(400) < (0.6 if seed == 2 else 1)  # which leaves levels of only zeros
     formula, fits = "k ~ x | a + b" + " + c" * (seed % 2), []
-    for n_passes in (1, np.inf):
+    for n_passes, n_rows in [(np.inf, 0), (1, 10_000), (1, 150)]:
         monkeypatch.setattr(tuning, "SINGLETON_PASSES", n_passes)
+        monkeypatch.setattr(tuning, "TRACED_ROWS", n_rows)
+        monkeypatch.setattr(tuning, "TRACED_ROWS_A_LEVEL", 0)
         with quietly():
             fits.append(bh.fit(formula, rows, model, counts="n"))
-    traced, expected = fits
-    assert (traced.nobs, traced.n_singletons) == (expected.nobs, expected.n_singletons)
-    assert_allclose(traced.coef, expected.coef)
+    expected, *others = fits
+    for traced in others:
+        assert (traced.nobs, traced.n_singletons) == (expected.nobs, expected.n_singletons)
+        assert_allclose(traced.coef, expected.coef)
+
+
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_a_chain_of_levels_with_one_outcome_takes_a_few_passes(n_copies, monkeypatch):
+    links = np.arange(500).repeat(n_copies)  # each level has both outcomes until a neighbour goes
+    firm, year, won, x = np.random.default_rng(0).integers([[20], [5], [2], [9]], size=(4, 6000))
+    panel = pl.DataFrame({"x": x, "firm": firm, "year": year, "won": won})
+    chain = {"firm": 10_000 + links // 2, "year": 10_000 + (links + 1) // 2, "won": links % 2}
+    rows = pl.concat([panel, pl.DataFrame({"x": links / 500, **chain})], how="vertical_relaxed")
+    alone = fitted("won ~ x | firm + year", panel, "logit")
+    passes, tally = [], fixed_effects._tally
+    monkeypatch.setattr(fixed_effects, "_tally", lambda *args: passes.append(1) or tally(*args))
+    fit = fitted("won ~ x | firm + year", rows, "logit")
+    assert len(passes) <= 4
+    assert fit.nobs == alone.nobs
+    assert fit.n_singletons - alone.n_singletons == (500 if n_copies == 1 else 0)
+    assert_allclose(fit.coef, alone.coef)
 
 
 def test_a_chain_of_singletons_takes_a_few_passes(monkeypatch):

@@ -4,27 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from betahat import engine
 from betahat.base import tuning
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import DataError, counted, counts_remark, warn
 from betahat.base.levels import label_text
 from betahat.base.soundness import require
 from betahat.design import Block, Encoding, Rows
+from betahat.design.block import times
 from betahat.design.group_sums import GroupSums
 from betahat.design.groups import Grouping, in_levels
-from betahat.design.roles import amount
 from betahat.design.rows import RowCounts
 from betahat.families.loss import SeparatingDirection
 from betahat.solvers.absorb.within import Absorbed
-from betahat.sources import Batch
 
 if TYPE_CHECKING:
     import polars as pl
+
+Ends: TypeAlias = Callable[[Block], Sequence[Bools]]  # marks the responses at each end of the means
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ def level_names(factor: Grouping) -> "pl.Series":
     return pl.select(pl.concat_str(parts, separator=":")).to_series()
 
 
-def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -> Rows:
+def pruned(rows: Rows, ends: Ends | None = None) -> Rows:
     """Drop the rows that their fixed effects fit perfectly, until there are none, as fixest does.
 
     Those are the levels with one row, and the levels whose responses all lie at one end of the
@@ -143,14 +144,15 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     for n_passes in count(1):
         tallies, counts = _tally(left, ends)
         kept = tuple(own[:, 0] > 0 for own in tallies)
-        lone = [own[:, 0] == 1 for own in tallies]
-        extreme = [(own[:, 1:] == own[:, :1]).any(axis=1) & (own[:, 0] > 1) for own in tallies]
+        lone, extreme = zip(*map(_perfect, tallies), strict=True)
         if not any(map(np.any, [*lone, *extreme])):
             break
-        if n_passes >= tuning.SINGLETON_PASSES and any(map(np.any, lone)):
-            lone = [a | b for a, b in zip(lone, _chained_singletons(left), strict=True)]
         staying = [used & ~(a | b) for used, a, b in zip(kept, lone, extreme, strict=True)]
-        n_singletons += _n_in_levels(left, lone) if ends else 0
+        if n_passes >= tuning.SINGLETON_PASSES and (traced := _trace(left, ends, tallies)):
+            staying = [own & ~more for own, more in zip(staying, traced[0], strict=True)]
+            n_singletons += traced[1]
+        elif ends:
+            n_singletons += _n_in_levels(left, lone)
         left = rows.in_levels(staying)
     if left is rows:
         return rows
@@ -172,38 +174,67 @@ def pruned(rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None = None) -
     return replace(left, census=census, notes=(*rows.notes, note))
 
 
-def _chained_singletons(rows: Rows) -> list[Bools]:
-    """Mark the levels that have one row, or come to as such rows are dropped, in one pass.
+def _trace(
+    rows: Rows, ends: Ends | None, tallies: Sequence[Floats]
+) -> tuple[list[Bools], int] | None:
+    """Prune in memory, where dropping one level leaves the next to drop, perhaps in a long chain.
 
-    Each level sums its rows' codes in every factor. When it has one row left, the sums are that
-    row's codes, which say what levels to take it from.
+    Return the levels that go, and how many rows went as singletons. Each round does what a pass
+    would. So that memory grows with the levels and not the rows, only the smallest levels are
+    followed, until a larger one must go; None if one must at once.
     """
-    factors, counts = rows.design.absorbed, rows.design.roles.counts
-
-    def summarize(batch: Batch) -> tuple[GroupSums, ...]:
-        codes, repeats = [factor.codes(batch) for factor in factors], amount(batch, counts)
-        sizes = np.ones(len(batch)) if repeats is None else np.where(repeats == 1, 1.0, 2.0)
-        columns = np.array([sizes, *codes], np.float64)
-        pairs = zip(codes, factors, strict=True)
-        return tuple(GroupSums.of(own, len(factor), columns) for own, factor in pairs)
+    from scipy.sparse import csr_array
 
     # The levels of all factors are numbered together.
-    starts = np.cumsum([0, *map(len, factors)]).tolist()
-    sums = np.vstack([own.total() for own in rows.reduce_batches(summarize)])
-    sums[sums.max(axis=1) >= 2**53] = np.inf  # these are not exact, and are left to later passes
-    is_lone, waiting = np.zeros(len(sums), bool), np.flatnonzero(sums[:, 0] == 1).tolist()
-    while waiting:
-        level = waiting.pop()
-        row = sums[level].copy()
-        size, *codes = row.tolist()
-        if size == 1:  # and not dropped since, through another of its levels
-            is_lone[level] = True
-            for start, code in zip(starts, codes, strict=False):
-                own = sums[start + int(code)]
-                own -= row
-                if own[0] == 1:
-                    waiting.append(start + int(code))
-    return np.split(is_lone, starts[1:-1])
+    starts, tally = np.cumsum([0, *map(len, tallies)]), np.vstack(tallies)
+    order, (is_followed, is_gone) = np.argsort(tally[:, 0]), np.zeros((2, len(tally)), bool)
+    n_rows = np.cumsum(tally[order, 0]) * rows.census.n_rows / rows.census.nobs
+    most = tuning.TRACED_ROWS + tuning.TRACED_ROWS_A_LEVEL * len(tally)
+    is_followed[order[n_rows <= most]] = True
+    waiting = np.flatnonzero(np.logical_or(*_perfect(tally))).tolist()
+    if not is_followed[waiting].all():
+        return None
+
+    def fetch(block: Block) -> list[tuple[Ints, Floats]]:
+        levels = np.array(block.absorbed) + starts[:-1, None]
+        wanted, marks = is_followed[levels].any(axis=0), times(_marks(ends, block), block.counts)
+        return [(levels[:, wanted].T, marks[:, wanted].T)]
+
+    levels, marks = map(np.vstack, zip(*_without_columns(rows, fetch), strict=True))
+    bounds = np.arange(len(levels) + 1) * len(tallies)
+    table = csr_array((np.ones(levels.size), levels.ravel(), bounds), (len(levels), len(tally)))
+    members, dropped, n_singletons = table.T.tocsr(), set[int](), 0
+    while waiting and is_followed[waiting].all():
+        is_gone[waiting], going, touched = True, dict[int, bool](), set[int]()
+        for level in waiting:
+            for row in members.indices[members.indptr[level] : members.indptr[level + 1]].tolist():
+                if row not in dropped:
+                    going[row] = going.get(row, False) or tally.item(level, 0) == 1
+        dropped.update(going)
+        n_singletons += sum(going.values())
+        for row in going:
+            for level in levels[row].tolist():
+                if not is_gone[level]:
+                    tally[level] -= marks[row]
+                    touched.add(level)
+        left = ((level, *tally[level].tolist()) for level in touched)
+        waiting = [level for level, n, *at_ends in left if n == 1 or (n > 1 and n in at_ends)]
+    return np.split(is_gone, starts[1:-1]), n_singletons
+
+
+def _perfect(tally: Floats) -> tuple[Bools, Bools]:
+    """Mark the levels of one row, and the others whose rows are all at one end."""
+    return tally[:, 0] == 1, (tally[:, 1:] == tally[:, :1]).any(axis=1) & (tally[:, 0] > 1)
+
+
+def _marks(ends: Ends | None, block: Block) -> Floats:
+    return np.vstack([block.ones, *ends(block)]) if ends else block.ones[None]
+
+
+def _without_columns(rows: Rows, summarize: Callable[[Block], Any]) -> Any:
+    """Make a pass over the response and the levels; None if there are no rows."""
+    bare = replace(rows.design, variables=(), terms=(), centre=np.empty(0))
+    return engine.reduce(rows.table, lambda batch: summarize(bare.encode(batch)))
 
 
 def _n_in_levels(rows: Rows, marked: Sequence[Bools]) -> int:
@@ -215,22 +246,17 @@ def _n_in_levels(rows: Rows, marked: Sequence[Bools]) -> int:
     return rows.reduce_batches(lambda batch: int(np.count_nonzero(~in_levels(others, batch))))
 
 
-def _tally(
-    rows: Rows, ends: Callable[[Block], Sequence[Bools]] | None
-) -> tuple[list[Floats], RowCounts]:
+def _tally(rows: Rows, ends: Ends | None) -> tuple[list[Floats], RowCounts]:
     """Count each level's rows, in all and at each end; then all rows, and those of each class."""
     design = rows.design
     sizes = [len(factor) for factor in design.absorbed]
 
     def summarize(block: Block) -> tuple[tuple[GroupSums, ...], RowCounts]:
-        marks = np.vstack([block.ones, *ends(block)]) if ends else block.ones[None]
-        factors = zip(block.absorbed, sizes, strict=True)
+        marks, factors = _marks(ends, block), zip(block.absorbed, sizes, strict=True)
         sums = tuple(GroupSums.of(codes, size, marks, block.counts) for codes, size in factors)
         return sums, RowCounts.of(design, block.batch)
 
-    bare = replace(design, variables=(), terms=(), centre=np.empty(0))
-    found = engine.reduce(rows.table, lambda batch: summarize(bare.encode(batch)))
-    if found is None:
+    if (found := _without_columns(rows, summarize)) is None:
         raise DataError(
             "No rows are left: the fixed effects fit every row perfectly, as each is alone in a "
             "level or in one whose outcome never varies. Absorb fewer or coarser factors. (For "
