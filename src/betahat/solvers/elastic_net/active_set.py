@@ -53,6 +53,9 @@ class Quadratic(Protocol):
 
 def worst_violation(coef: Floats, gradient: Floats, penalty: Penalty, sizes: Floats) -> float:
     """Return the furthest that a slope is from its optimality condition, over its column's size."""
+    if not penalty.lasso @ np.abs(coef):  # as in a ridge, no sign matters
+        excess = np.abs(gradient + penalty.ridge * coef) - penalty.lasso
+        return float((excess / sizes).max(initial=0.0))
     marks = (coef != 0) | (np.abs(gradient) > penalty.lasso)
     suspects = slice(None) if 2 * np.count_nonzero(marks) > len(marks) else marks.nonzero()[0]
     coef, lasso = coef[suspects], penalty.lasso[suspects]
