@@ -76,14 +76,12 @@ class _Problem:
     ) -> Evaluation:
         """Return -2 log likelihood, at the best dispersion unless its log ends the point.
 
-        A `known` system saves factoring the equations again at its own point. A `rough` value
-        is only to be compared, so it may lose some digits.
+        `known` is for `System.of`. A `rough` value is only to be compared, so may lose some digits.
         """
         parameters, df, response = self.parameters, self.df(restricted), self.fixed_response
         means = self.response_means
         try:
-            is_known = known is not None and np.array_equal(known.point, point)
-            system = known if known and is_known else System.of(self.products, parameters, point)
+            system = System.of(self.products, parameters, point, known)
         except np.linalg.LinAlgError:
             return search.IMPOSSIBLE
         effects, fixed, dual = system.solve(self.random_response, response[:-1], means)
@@ -180,7 +178,7 @@ class _Problem:
         point, here, _ = optimum
 
         def objective(variances: Floats) -> Evaluation:
-            return self.evaluate(restricted, np.append(variances, point[n:]))
+            return self.evaluate(restricted, np.append(variances, point[n:]), here.state.system)
 
         def read(found: Evaluation) -> Floats:
             covariance = found.state.dispersion * found.state.system.fixed_inverse

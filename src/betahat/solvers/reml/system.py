@@ -112,12 +112,27 @@ class System:
     lower: Floats  # the Cholesky factor of T' dense T plus the identities
 
     @classmethod
-    def of(cls, products: Products, parameters: Parameters, point: Floats) -> "System":
-        """Factor the equations at a point of the search."""
+    def of(
+        cls,
+        products: Products,
+        parameters: Parameters,
+        point: Floats,
+        known: "System | None" = None,
+    ) -> "System":
+        """Factor the equations at a point of the search.
+
+        They may be `known` at another point, which saves whatever work the two share.
+        """
         from scipy.linalg import cholesky
 
+        if known and np.array_equal(known.point, point):
+            return known
         structure, roots = products.structure, parameters.factor_roots(point)
-        stages, dense = _eliminate(products, roots)
+        chained = roots[: structure.n_chained]
+        if known and all(map(np.array_equal, chained, parameters.factor_roots(known.point))):
+            stages, dense = known.stages, known.dense
+        else:
+            stages, dense = _eliminate(products, roots)
         scaling = Scaling(
             [_orthogonal_root(root) for root in roots[structure.n_chained :]],
             consecutive([factor.size for factor in structure.factors[structure.n_chained :]]),
