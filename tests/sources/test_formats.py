@@ -164,6 +164,20 @@ def test_a_damaged_later_part_of_a_compressed_file_is_not_dropped(saved, library
         read(saved(first + second[:2] + b"\xff" + second[3:]))
 
 
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+@pytest.mark.parametrize("n_zeros", [0, 4, 200_000])
+def test_padding_and_empty_parts_of_a_compressed_file_are_passed_over(saved, library, n_zeros):
+    parts = CSV[:7], b"", CSV[7:]
+    assert read(saved(b"".join(library.compress(part) + bytes(n_zeros) for part in parts))) == ROWS
+
+
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+@pytest.mark.parametrize("end", [3, -1])
+def test_a_later_part_that_is_cut_short_is_refused(saved, library, end):
+    with pytest.raises(bh.BetahatError, match="cut short"):
+        read(saved(library.compress(CSV) + library.compress(CSV)[:end]))
+
+
 def test_a_zip_archive_is_told_from_a_workbook(tmp_path):
     with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
         archive.writestr("rows.csv", CSV)

@@ -12,23 +12,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from betahat.base.errors import BetahatError, DataError, suggestion
+from betahat.sources.files.compression import decompressing
 from betahat.sources.files.options import how_to_set
 from betahat.sources.files.spool import TempFile, closing_on_error
 
 _WILDCARD = re.compile(r"[*?[]")
 _LONG_LINE_BYTES = 8 << 20
-# zlib-ng unpacks gzip twice as fast as Python's own module, and that step cannot use a second core.
-_COMPRESSIONS = {rb"\x1f\x8b": "zlib_ng.gzip_ng", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
 # A decompressor cannot tell these apart: stray bytes look like the start of another part.
 _BAD_COMPRESSION = "its compressed data is cut short, damaged, or followed by stray bytes"
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
@@ -60,19 +57,11 @@ class File:
     def decompressed(self) -> Iterator[IO[bytes]]:
         """Open the file, through gzip, bzip2 or xz if its first bytes call for one."""
         with self.open() as stream:
-            start = stream.read(10)
-            stream.seek(0)
-            name = next((n for magic, n in _COMPRESSIONS.items() if re.match(magic, start)), None)
-            if name is None:
+            if (found := decompressing(stream)) is None:
                 yield stream
                 return
-            library = import_module(name)
-            unpacked = library.open(stream)
-            # These take a damaged part of a file for junk, and silently drop all the rest.
-            if name in ("bz2", "lzma"):
-                unpacked._buffer.raw._trailing_error = ()
-            errors: Any = EOFError, OSError, zlib_ng.error, getattr(library, "LZMAError", OSError)
-            with self.watched(*errors, cause=_BAD_COMPRESSION):
+            unpacked, error = found
+            with self.watched(EOFError, OSError, error, cause=_BAD_COMPRESSION):
                 yield unpacked
 
     def blocks(self, size: int) -> Iterator[bytes]:
@@ -112,7 +101,7 @@ class File:
 
 def _read_lines(stream: IO[bytes], size: int) -> bytes:
     """Read `size` bytes and the rest of their last line."""
-    if not isinstance(stream, io.BufferedReader):
+    if not (isinstance(stream, io.BufferedReader) and stream.seekable()):
         return stream.read(size) + stream.readline(_LONG_LINE_BYTES)
     # Where seeking is free, finding the end first saves copying the whole block.
     stream.seek(size, os.SEEK_CUR)
