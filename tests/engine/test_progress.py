@@ -142,6 +142,17 @@ def test_a_notebook_shows_one_bar_and_then_empties_it(monkeypatch):
     assert not sys.stderr.getvalue()
 
 
+def test_an_interrupted_call_ends_the_bar_of_a_loop_that_is_still_held(monkeypatch):
+    sent, text = in_ipython(monkeypatch, kernel=object())
+    steps = progress.track(range(2), 2, "Repeats")
+    with pytest.raises(KeyboardInterrupt), progress.calling("cross_validate"):
+        for _ in steps:
+            wait_for("Repeats", text)
+            raise KeyboardInterrupt
+    assert sent[-1][0] == {}
+    assert not progress._running
+
+
 def test_ipython_without_a_notebook_or_a_terminal_shows_nothing(monkeypatch):
     in_ipython(monkeypatch)
     for _ in progress.track([0], 1, "Waiting"):

@@ -46,7 +46,10 @@ class _Work:
     def __exit__(self, *_: object) -> None:
         self.is_finished = True
         if _running.get(self.kind) is self:
-            del _running[self.kind]
+            _running.pop(self.kind, None)
+        # A traceback that is kept, as a notebook's is, would keep an interrupted loop open.
+        if self.kind == "call" and (loop := _running.get("loop")) and loop.started >= self.started:
+            loop.__exit__()
         with self.drawing:  # so the bar is gone before anything else is printed
             pass
 
