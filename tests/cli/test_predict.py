@@ -293,3 +293,14 @@ def test_strict_takes_chosen_rows(shell):
     assert shell('fit "mpg ~ weight" example:auto --save w.json').status == 0
     chosen = shell('predict w.json example:auto --where "weight > 5000" --strict')
     assert (chosen.status, len(chosen.rows), chosen.err) == (0, 2, "")
+
+
+@pytest.mark.parametrize("flag", ["--strict", "--unseen error"])
+def test_a_new_group_of_a_random_term_is_refused_on_request(shell, flag):
+    bh.save(bh.mixed("y ~ x + (1 | g)", TRAINING), "m.json")
+    known, new = "x,g\n2,a\n", "x,g\n2,a\n3,c\n"
+    assert shell(f"predict m.json - {flag}", known).rows == shell("predict m.json -", new).rows[:2]
+    refusal = shell(f"predict m.json - {flag} -o o.csv", new).refusal
+    assert "level 'c' in row 2" in refusal and f"leave {flag.split()[0]}" in refusal
+    assert not Path("o.csv").exists()
+    assert len(shell(f"predict m.json - {flag} --population", new).rows) == 3

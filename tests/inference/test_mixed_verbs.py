@@ -206,3 +206,33 @@ def test_z_tests_on_few_groups_come_with_a_caution():
     assert "With only 14 levels of 'site'" in str(fitted(LOGIT))
     assert "With only" not in str(fitted(SLOPES))
     assert not bh.mixed("y ~ x + (1 | g)", grouped(0, "poisson"), "poisson").notes
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda fit, data, **options: fit.predict(data, **options),
+        lambda fit, data, **options: fit.predict_interval(data, "prediction", **options),
+        lambda fit, data, **options: fit.augment(data, **options),
+        lambda fit, data, **options: fit.residuals(data, **options),
+        bh.evaluate,
+    ],
+)
+def test_a_new_group_is_refused_only_on_request(verb):
+    data = standard_table("sleepstudy").with_columns(later=pl.col("days") > 4)
+    fit = bh.mixed("reaction ~ days + (1 | subject:later)", data[:175])
+    verb(fit, data[:175], unseen="error")
+    verb(fit, data)
+    verb(fit, data, unseen="missing")
+    level = f"{data['subject'][175]}:True"  # both values are known, but not together
+    with pytest.raises(bh.BetahatError, match=f"'subject:later'.*level '{level}' in row 176"):
+        verb(fit, data, unseen="error")
+
+
+def test_a_population_prediction_has_no_group_to_refuse():
+    data = standard_table("sleepstudy")
+    fit = bh.mixed("reaction ~ days + (1 | subject)", data[:100])
+    expected = fit.predict(data[100:])
+    assert_allclose(fit.predict(data[100:], unseen="missing"), expected, equal_nan=False)
+    found = fit.predict_interval(data[100:], "prediction", population=True, unseen="error")
+    assert_allclose(found["estimate"], expected)

@@ -58,7 +58,8 @@ UnseenFlag: TypeAlias = Annotated[
     Option(
         metavar="error|missing",
         help="What a level that is new to the model gives. By default an error, unless it was "
-        "fitted with --impute, --lump or a penalty.",
+        "fitted with --impute, --lump or a penalty. A new group of a random term is predicted, "
+        "except under error.",
     ),
 ]
 

@@ -15,9 +15,10 @@ from betahat.base.display import printable
 from betahat.base.errors import DataError, collecting_warnings, counted, listing, warn
 from betahat.base.notes import unsaid
 from betahat.cli import output
-from betahat.design import Scorer, Unseen
+from betahat.design import Block, Scorer, Unseen
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
+from betahat.design.unseen import require_known_groups
 from betahat.formula import columns_of
 from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
@@ -46,7 +47,8 @@ def write_predictions(
 ) -> None:
     """Write to `path` in the format its name asks for, or to stdout as CSV if it is "-".
 
-    `keep` lists the columns to copy, by default all. With `strict`, a warning is a refusal.
+    `keep` lists the columns to copy, by default all. With `strict`, a warning is a refusal, and
+    so is a new group of a random term.
     """
     require_unseen(unseen)
     kept = None if keep is None else _kept_columns(source, keep)
@@ -85,8 +87,13 @@ def _kept_columns(source: Source, keep: Sequence[str]) -> list[str]:
 
 def _require_quiet(scorer: Scorer, table: Table, notes: Sequence[str]) -> None:
     """Score every row before any is written, and refuse if there is anything to warn of."""
+
+    def in_known_groups(block: Block) -> Floats:
+        require_known_groups(scorer.design, block.batch, "Correct it, or leave --strict out")
+        return scorer.compute(block)
+
     with collecting_warnings() as alerts:
-        for _ in _some_scored(scorer, table):
+        for _ in _some_scored(scorer._replace(compute=in_known_groups), table):
             pass
     if found := [*notes, *alerts]:
         raise DataError(f"Nothing was written, since --strict allows no warning. {' '.join(found)}")

@@ -92,7 +92,7 @@ def predict(
         str, Option(metavar="up|down", help="down gives the reasons that lower it.")
     ] = "up",
     strict: Annotated[
-        bool, Option("--strict", help="Fail on any warning about the rows, and write nothing.")
+        bool, Option("--strict", help="Fail on any warning or new group, and write nothing.")
     ] = False,
     reading: FileFlags,
 ) -> None:

@@ -179,7 +179,7 @@ class Scorer(NamedTuple):
         if len(batch) and blanks_unseen:
             known = known_levels(design, batch)
             batch, chosen = batch[known], chosen[known]
-        elif len(batch) and self.unseen == "error" and stands_in(design):
+        elif len(batch) and self.unseen == "error" and (design.random or stands_in(design)):
             known_levels(design, batch, refuse=True)
         if len(batch) == len(whole):
             return self.compute(self.design.encode(whole, response=False, idle=self.idle)), whole

@@ -112,7 +112,7 @@ def without_unseen(
     response: bool,
 ) -> Survey:
     """Obey `unseen`: refuse a new level, or survey again with its rows counted as dropped."""
-    if unseen is None or (unseen == "error" and not stands_in(design)):
+    if unseen is None or (unseen == "error" and not (design.random or stands_in(design))):
         return found  # encoding refuses what nothing stands in for
     known = partial(known_levels, design, response=response, refuse=unseen == "error")
     try:

@@ -9,15 +9,17 @@ import numpy as np
 from scipy.special import bdtrc
 
 from betahat.base.arrays import Bools
-from betahat.base.errors import counted, listing, require_choice
+from betahat.base.errors import UnseenLevelError, counted, listing, require_choice
 from betahat.base.levels import label_text
 from betahat.design.encoding import Encoding
 from betahat.design.expressions import as_labels, evaluate
+from betahat.design.groups import Key
 from betahat.design.missing.complete_cases import either
 from betahat.design.variables import POOLED_ARE_UNSEEN, RareLabels, Variable
 from betahat.sources.batch import Batch, Column, is_missing
 
 # None refuses a new level, unless `impute`, `lump` or a penalty has given it a prediction.
+# A new group of a random term is predicted with no effect, except under "error".
 Unseen: TypeAlias = Literal["error", "missing"] | None
 
 _MOST_NAMED, _MOST_COUNTED = 5, 1000  # labels of one factor
@@ -69,13 +71,38 @@ def _find(design: Encoding, batch: Batch, response: bool = False) -> Iterator[_F
 def known_levels(
     design: Encoding, batch: Batch, response: bool = False, *, refuse: bool = False
 ) -> Bools:
-    """Mark the complete rows whose levels the design has all seen, or `refuse` any other."""
+    """Mark the complete rows whose levels the design has all seen, or `refuse` any other.
+
+    New groups of random terms are refused too, but not marked.
+    """
     found = list(_find(design, batch, response))
     if refuse and found:
         name, column, rows, variable = found[0]
         variable = variable or design.keys[name].variable
         raise variable.unseen_error(column, int(rows.argmax()), batch)
+    if refuse:
+        require_known_groups(design, batch, "Correct it, or leave unseen= out")
     return ~either((own.rows for own in found), len(batch))
+
+
+def require_known_groups(design: Encoding, batch: Batch, way_out: str) -> None:
+    """Refuse a new group of a random term. A gap is not one."""
+    for grouping in (term.grouping for term in design.random if term.grouping.keys):
+        columns = [batch.columns[name] for name in grouping.columns]
+        is_new = (grouping.codes(batch) < 0) & ~either(map(is_missing, columns), len(batch))
+        if is_new.any():
+            row = int(is_new.argmax())
+            level = ":".join(_written(key, batch, row) for key in grouping.keys)
+            raise UnseenLevelError(
+                f"{grouping.name!r} has the unseen level {level!r} in {batch.row_name(row)}. "
+                f"{way_out} to predict it with a random effect of zero."
+            )
+
+
+def _written(key: Key, batch: Batch, row: int) -> str:
+    alone = as_labels(batch.columns[key.name][row : row + 1])
+    label = alone.labels[alone.codes[0]]
+    return label_text(key.variable.as_written(label) if key.dated else label)
 
 
 class _Tally(NamedTuple):

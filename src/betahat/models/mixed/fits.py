@@ -89,7 +89,7 @@ class RemlFit(CoefficientFit):
             After a fit to log(y) and the like, "original" gives the mean of y itself. "link"
             gives the linear predictor.
         unseen : {"error", "missing"}, optional
-            What to do with a new level of a fixed term.
+            What to do with a new level of a fixed term. "error" refuses a new group too.
 
         Returns
         -------
