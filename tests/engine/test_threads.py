@@ -106,6 +106,19 @@ def test_a_fit_does_not_copy_the_frame(model, monkeypatch):
     assert peak < 0.15 * 21 * 8e6 + 50e6
 
 
+def test_a_starting_sample_leaves_room_for_a_second_worker(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    rng = np.random.default_rng(1)
+    data = {f"x{j}": rng.random(130_000) for j in range(150)}
+    data["y"] = rng.integers(2, size=130_000)
+    bh.logit("y ~ x0", data)  # for what a first fit imports
+    tracemalloc.start()
+    bh.logit("y ~ .", data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak + 25e6 < 0.15 * 151 * 8 * 130_000 + 50e6  # a worker, and what is not traced
+
+
 def test_dropping_rows_does_not_copy_a_wide_frame(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     rng = np.random.default_rng(1)

@@ -128,7 +128,7 @@ CHOLESKY_PANEL = 64
 ELIMINATED_LEVELS = 200
 # Rows are weighted this many values at a time, which stay in cache.
 WEIGHTED_PRODUCT_VALUES = 250_000
-WEIGHTED_PRODUCT_ROWS = 8_192  # at least
+WEIGHTED_PRODUCT_ROWS = 2_048  # at least
 # Where BLAS has kernels for small matrices, cross-products are summed over tiles of this many rows,
 # a panel of columns at a time. With few tiles, NumPy would keep the interpreter lock.
 PRODUCT_TILE_ROWS = 512
@@ -159,7 +159,7 @@ START_ROWS_A_COLUMN = 200  # at least
 START_MOST_COLUMNS = 300
 # The sample holds at most this many values, plus this share of the data's.
 START_HELD_VALUES = 1_500_000
-START_HELD_SHARE = 0.125
+START_HELD_SHARE = 0.11
 
 # --- Robust fits ----------------------------------------------------------------------------------
 
