@@ -1,5 +1,6 @@
 """Which rows a model can use, and what is remembered of them."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.base import tolerances, tuning
-from betahat.base.arrays import Bools, Floats
+from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import (
     DataError,
     counted,
@@ -197,11 +198,18 @@ def find_gaps(
         if isinstance(column, Labels):
             if column.codes[column.codes.argmin()] < 0:  # a third of the overhead of min
                 gaps.append(name)
-        elif (low := float(column.min())) != low:  # NaN spreads to the minimum
+        elif math.isnan((ends := _ends(column))[0]):  # NaN spreads to the minimum
             gaps.append(name)
         else:
-            ranges[name] = low, float(column.max())
+            ranges[name] = ends
     return gaps, ranges
+
+
+def _ends(column: Array) -> tuple[float, float]:
+    """Return the range; of a short column by position, which has less overhead."""
+    if isinstance(column, np.ndarray) and column.size < tuning.CENSUS_STACKED_VALUES:
+        return float(column.item(column.argmin())), float(column.item(column.argmax()))
+    return float(column.min()), float(column.max())
 
 
 def require_finite(batch: Batch, ranges: Mapping[str, tuple[float, float]]) -> None:

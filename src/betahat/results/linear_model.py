@@ -343,13 +343,8 @@ class LinearModel(Model):
         return self.inverse_link(self.eta(block))[None]
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
-        """Return (means, rank): how the weighted sum of each `mean` moves with `working`.
-
-        With one mean, (runs, rows) weights give a row for each run; see `Block.run_sums`.
-        """
-        eta, runs = self.link.limited(self.eta(block)), np.atleast_2d(weights)
-        slopes = self.link.slope(eta, self.link.inverse(eta))
-        return self.basis.apply(block).run_sums(runs * slopes.reshape(runs.shape))
+        """Return (classes, rank): how each probability's weighted sum moves with `working`."""
+        raise NotImplementedError
 
     def row_gradients(self, block: Block) -> Floats:
         """Return (classes, rows, rank): how each probability moves with `working`, row by row."""

@@ -80,30 +80,40 @@ def prediction_sums(model: LinearModel, block: Block, weights: Floats) -> Floats
     then has a row of sums for each run. The sums are NaN if some row's prediction is infinite, or
     not determined by the training data.
     """
-    runs = np.atleast_2d(weights)
-    if model.link is not IDENTITY:
-        values = np.vecdot(model.mean(block).reshape(-1, runs.shape[1]), runs)
-    elif block.offset is None:
+    runs, size = np.atleast_2d(weights), 1 + n_gradients(model)
+    sums = np.zeros((len(model.mean_labels) or len(runs), size))
+    slopes: Floats | float = 1.0
+    if model.mean_labels:
+        sums[:, 0] = np.vecdot(model.mean(block), runs)
+    elif model.link is not IDENTITY:
+        means, slopes = means_and_slopes(model, model.eta(block).reshape(runs.shape))
+        sums[:, 0] = np.vecdot(means, runs)
+    elif block.offset is not None:
         # All but the offset follows from the gradient, where a large intercept cancels exactly.
-        values = np.zeros(len(runs))
-    else:
-        values = np.vecdot(block.offset.reshape(runs.shape), runs)
-    lost = ~np.isfinite(values).reshape(len(runs), -1).all(axis=1)
+        sums[:, 0] = np.vecdot(block.offset.reshape(runs.shape), runs)
+    lost = ~np.isfinite(sums[:, 0]).reshape(len(runs), -1).all(axis=1)
     if (undetermined := model.undetermined(block)) is not None:
         lost |= undetermined.reshape(runs.shape).any(axis=1)
-    if lost.all():
-        return np.full((len(values), 1 + n_gradients(model)), np.nan)
-    with np.errstate(invalid="ignore"):  # in the runs that are lost
-        gradients = [model.mean_gradient(block, weights)] if n_gradients(model) else []
-    sums = np.column_stack([values, *gradients])
-    sums[np.flatnonzero(lost)] = np.nan
+    if size > 1 and not lost.all():
+        with np.errstate(invalid="ignore"):  # in the runs that are lost
+            sums[:, 1:] = (
+                model.mean_gradient(block, weights)
+                if model.mean_labels
+                else model.basis.apply(block).run_sums(runs * slopes)
+            )
+    sums.reshape(len(runs), -1)[lost] = np.nan
     return sums
 
 
-def mean_slopes(model: LinearModel, eta: Floats) -> Floats:
-    """Return the derivative of the one mean in the linear predictor."""
-    eta = model.link.limited(eta)
-    return model.link.slope(eta, model.link.inverse(eta))
+def means_and_slopes(model: LinearModel, eta: Floats) -> tuple[Floats, Floats]:
+    """Return the one mean at each linear predictor, and its derivative there."""
+    link, means = model.link, model.inverse_link(eta)
+    low, high = link.limits
+    if link is IDENTITY or (not model.family.is_restricted and low < eta.min() <= eta.max() < high):
+        return means, link.slope(eta, means)
+    eta = link.limited(eta)
+    with np.errstate(invalid="ignore"):
+        return means, link.slope(eta, link.inverse(eta))
 
 
 def n_gradients(model: LinearModel) -> int:

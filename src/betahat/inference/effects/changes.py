@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby, islice
+from math import cbrt
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding, Rows
 from betahat.design.variables import Variable
-from betahat.formula import columns_of, is_steep_in
+from betahat.formula import Call, columns_of, is_steep_in
 from betahat.inference.effects.average_predictions import (
     column_levels,
     n_gradients,
@@ -75,7 +76,8 @@ def plan_changes(rows: Rows) -> tuple[Encoding, dict[str, Variable], list[Change
     sloped = {name for v in holding.variables if v.levels is None for name in columns_of(v.expr)}
 
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
-    steep = {name for expr in exprs for name in columns_of(expr) if is_steep_in(expr, name)}
+    calls = [expr for expr in exprs if isinstance(expr, Call)]
+    steep = {name for call in calls for name in columns_of(call) if is_steep_in(call, name)}
 
     def at_source(name: str) -> list[Change]:
         if design.fields[name].kind in ("text", "boolean"):
@@ -203,15 +205,14 @@ def change_sums(
         first += size
     predict = partial(_sums, model, batch, unchanged)
     sums = list(map(stored, predict([unchanged]))) if is_ratio else []
-    for at_a_time, run in groupby(changes, is_at_once):
+    for is_quick, run in groupby(changes, is_at_once):
         some = list(run)
-        found = map(at_once, some) if at_a_time else predict(chain(*map(scenarios, some)))
+        found = map(at_once, some) if is_quick else _gathered(predict(chain(*map(scenarios, some))))
         sums += map(stored, found)
     n_means, stacked = len(model.mean_labels) or 1, stack_rows(sums)
-    sides = np.transpose(pairs)[:, None] * n_means + np.arange(n_means)[:, None]
-    if is_ratio:
-        return stacked[sides.ravel()]
-    return stacked[sides[0].ravel()] - stacked[sides[1].ravel()]
+    sides = np.array(pairs).T[:, None] * n_means + np.arange(n_means)[:, None]
+    after, before = sides.reshape(2, -1)
+    return stacked[sides.ravel()] if is_ratio else stacked[after] - stacked[before]
 
 
 def _sums(
@@ -226,9 +227,7 @@ def _sums(
     def predict(stack: list[_Scenario]) -> Floats:
         block = stack[0].design.encode(_stacked(batch, stack), response=False)
         weights = stack[0].weights if len(stack) == 1 else np.array([own.weights for own in stack])
-        return prediction_sums(model, block, weights).reshape(
-            len(stack), -1, 1 + n_gradients(model)
-        )
+        return prediction_sums(model, block, weights)
 
     def is_refused(scenario: _Scenario) -> bool:
         with suppress(DataError):
@@ -236,11 +235,11 @@ def _sums(
             return False
         return True
 
-    sums: list[Floats] = []
+    n_means = len(model.mean_labels) or 1
     for _, alike in groupby(scenarios, lambda scenario: scenario.design):
         while stack := list(islice(alike, most)):
             try:
-                sums.extend(predict(stack + stack[-1:] * n_spare)[: len(stack)])
+                yield predict(stack + stack[-1:] * n_spare)[: len(stack) * n_means]
             except DataError as error:
                 predict([unchanged])  # the rows themselves may be at fault, not a change
                 culprit = next(own for own in stack if is_refused(own))
@@ -250,20 +249,29 @@ def _sums(
                     f"{culprit.stepped!r} has no slope at the edge of a function's domain, as with "
                     "sqrt(0). Shift it inside the function, or use log1p()."
                 ) from error
-            if len(sums) * sums[0].size > tuning.EFFECT_STACKED_VALUES:
-                yield np.concatenate(sums)
-                sums = []
-    if sums:
-        yield np.concatenate(sums)
+
+
+def _gathered(parts: Iterable[Floats]) -> Iterator[Floats]:
+    """Join small arrays, since making each one sparse would take longer than finding it."""
+    some: list[Floats] = []
+    size = 0
+    for part in parts:
+        some.append(part)
+        if (size := size + part.size) > tuning.EFFECT_STACKED_VALUES:
+            yield stack_rows(some)
+            some, size = [], 0
+    if some:
+        yield stack_rows(some)
 
 
 def _stacked(batch: Batch, scenarios: Sequence[_Scenario]) -> Batch:
     """Repeat some rows, changed as in each scenario."""
-    columns = {
-        name: join_columns([own.changed.get(name, column) for own in scenarios])
-        for name, column in batch.columns.items()
-    }
-    return Batch(columns, np.tile(batch.row_numbers(), len(scenarios)))
+    pieces = {name: [column] * len(scenarios) for name, column in batch.columns.items()}
+    for place, scenario in enumerate(scenarios):
+        for name, column in scenario.changed.items():
+            pieces[name][place] = column
+    columns = {name: join_columns(own) for name, own in pieces.items()}
+    return Batch(columns, np.concatenate([batch.row_numbers()] * len(scenarios)))
 
 
 def _filled(column: Column, place: int | None, levels: Sequence[Label]) -> Iterator[Column]:
@@ -286,7 +294,7 @@ def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:
     sizes, least, spread = np.abs(column), change.least, change.spread
     scales = sizes.clip(least, spread) if least < spread else spread
     # Far from zero a product with the column rounds more, and the best step grows as a cube root.
-    growth = np.cbrt(max(np.fmax.reduce(sizes, initial=0.0) / spread, 1.0))
+    growth = cbrt(max(float(np.fmax.reduce(sizes, initial=0.0)) / spread, 1.0))
     steps = np.maximum(tolerances.DERIVATIVE_STEP * growth * scales, _LEAST_STEP * sizes)
     below, above = column - steps, column + steps
     return below, above, above - below

@@ -20,7 +20,7 @@ from betahat.design.block import Coded
 from betahat.design.layout import CodedTerm, Placed
 from betahat.families.links import IDENTITY, LOG
 from betahat.formula import Name, columns_of
-from betahat.inference.effects.average_predictions import mean_slopes, n_gradients
+from betahat.inference.effects.average_predictions import means_and_slopes, n_gradients
 from betahat.linalg.matrices import Matrix, as_sparse, stack_rows
 from betahat.results.linear_model import LinearModel
 from betahat.sources import Batch
@@ -104,8 +104,8 @@ class EachLevel:
             if limit:
                 sides = first_side + partners.dot(side_moves[some])
                 eta += np.where(np.abs(sides) > limit.tolerance, np.copysign(np.inf, sides), 0.0)
-            slopes = mean_slopes(model, eta) * weights
-            yield model.inverse_link(eta) @ weights, slopes, np.ones(len(some))
+            means, slopes = means_and_slopes(model, eta)
+            yield means @ weights, slopes * weights, np.ones(len(some))
 
     def _undetermined(self, base: Block, partners: Block) -> Bools:
         """Mark the levels at which some row's prediction is not determined."""

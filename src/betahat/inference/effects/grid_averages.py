@@ -19,7 +19,7 @@ from betahat.inference.effects.average_predictions import (
     batch_rows,
     column_levels,
     estimates_and_gradients,
-    mean_slopes,
+    means_and_slopes,
     n_gradients,
     prediction_sums,
 )
@@ -155,7 +155,7 @@ def _sums_at(
         block = grid.encode(changed)
         sums[cell, :, :size] += prediction_sums(model, block, weights)
         if model.effects:
-            slopes = weights * mean_slopes(model, model.eta(block))
+            slopes = weights * means_and_slopes(model, model.eta(block))[1]
             sums[cell, 0, size:] += np.concatenate(sums_by_level(model, block, slopes))
     return sums / n_combinations(others)
 

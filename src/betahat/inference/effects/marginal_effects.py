@@ -213,7 +213,7 @@ def marginal_effects(
     n_families = len(groups) * n_means
     owners = [change for change in changes for _ in change.contrasts(scale)]
     infinite = _separated_inputs(model)
-    separated = np.tile([not infinite.isdisjoint(own.inputs) for own in owners], n_families)
+    separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners] * n_families)
     owners *= n_families
     std_error, is_untestable = np.full(len(owners), np.nan), np.zeros(len(owners), bool)
     if model.has("wald"):
