@@ -8,7 +8,7 @@ from scipy import stats
 from support import in_batches, quietly, r_answers, standard_table
 
 import betahat as bh
-from betahat.base import tuning
+from betahat.base import tolerances, tuning
 
 
 def waves(n, frequency, seed=0):
@@ -238,3 +238,18 @@ def test_a_test_shows_fractional_df_to_two_decimals():
     result = bh.gam("mpg ~ s(weight) + year", "example:auto").test("year")
     assert result.df_residual % 0.01
     assert f" and {result.df_residual:.2f} df" in str(result)
+
+
+@pytest.mark.parametrize(("family", "seed"), [("negative_binomial", 5), ("gamma", 19)])
+def test_a_large_fit_finds_a_faint_bend_that_its_first_guess_hides(family, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    x, u, v = rng.random((3, 8000))
+    mean = np.exp(1 + np.sin(6 * x) * 0.5 + 0.3 * u)
+    counts, costs = rng.negative_binomial(20, 20 / (20 + mean)), rng.gamma(0.5, mean)
+    y = costs if family == "gamma" else counts
+    data, formula = {"x": x, "u": u, "v": v, "y": y}, "y ~ s(x) + s(u) + s(v)"
+    expected = bh.gam(formula, data, family, link="log").smooths()["edf"]
+    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", len(y))
+    found = bh.gam(formula, data, family, link="log").smooths()["edf"]
+    assert expected[1] > 1.1
+    assert_allclose(found, expected, rtol=2e-4)

@@ -103,9 +103,10 @@ def working_variances(
 
     Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.
     """
-    parameters = problem.parameters
-    # Past this, the search over the rows is too loose to follow such a penalty itself.
-    tolerance = None if problem.largeness > 0.03 else tolerances.WORKING_DECREASE
+    parameters, family = problem.parameters, problem.likelihood.family
+    # A rough θ or dispersion could straighten, for good, a smooth that the final one would bend.
+    is_rough = family.estimates_parameter or family.estimates_dispersion
+    tolerance = None if problem.largeness > 0.03 and not is_rough else tolerances.WORKING_DECREASE
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
         best = search.minimize(objective, parameters, parameters.start, tolerance)
