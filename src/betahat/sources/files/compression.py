@@ -16,7 +16,7 @@ def decompressing(stream: IO[bytes]) -> tuple[Any, Any] | None:
     stream.seek(0)
     if start.startswith(b"\x1f\x8b"):
         # Twice as fast as Python's own module, at a step that cannot use a second core.
-        return gzip_ng.open(stream), zlib_ng.error
+        return gzip_ng.open(stream), zlib_ng.error  # type: ignore[no-untyped-call]
     # Some builds of Python lack these two modules.
     if re.match(rb"BZh[1-9]1AY&SY", start):
         import bz2
