@@ -13,8 +13,11 @@ import betahat as bh
 from betahat import engine
 from betahat.base import tuning
 from betahat.models.penalized import fitting
+from betahat.solvers.elastic_net.active_set import Penalty, worst_violation
+from betahat.solvers.elastic_net.columns import Columns
 from betahat.solvers.elastic_net.dense_hessian import UpdatedCholesky
 from betahat.solvers.elastic_net.in_memory import InMemory
+from betahat.solvers.elastic_net.matrix_free import Curvature, MatrixFreeHessian
 from betahat.solvers.elastic_net.streamed import Streamed
 
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp, "gamma": np.exp}
@@ -149,11 +152,19 @@ def test_a_wide_ridge_is_the_same_without_its_kernel(family, is_sparse, monkeypa
     assert_allclose(fit.tuning()["estimate"], expected.tuning()["estimate"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("seed", [3, 9])
-def test_a_lasso_of_classes_settles_with_fewer_rows_than_coefficients(seed):
-    x, y, _ = awkward(seed, "multinomial", 14, 6, 0.0, True)
-    fit = bh.lasso("y ~ x", {"x": x, "y": y}, family="multinomial")
-    assert_optimal(fit, x, y, np.full(14, 1 / 14), "multinomial", 1)
+@pytest.mark.parametrize(
+    ("seed", "family", "n_rows", "n_columns"),
+    [
+        (3, "multinomial", 14, 6),
+        (7, "multinomial", 14, 6),
+        (26, "multinomial", 18, 8),
+        (39, "binomial", 14, 15),
+    ],
+)
+def test_a_lasso_settles_where_exact_fits_leave_no_curvature(seed, family, n_rows, n_columns):
+    x, y, _ = awkward(seed, family, n_rows, n_columns, 0.0, True)
+    fit = bh.lasso("y ~ x", {"x": x, "y": y}, family=family)
+    assert_optimal(fit, x, y, np.full(n_rows, 1 / n_rows), family, 1)
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
@@ -172,6 +183,28 @@ def test_conjugate_gradients_settle_with_more_columns_in_play_than_rows(monkeypa
     data = {"x": sparse.csr_array(x), "y": y, "w": weights}
     fit = bh.lasso("y ~ x", data, family="poisson", penalty=0.001, weights="w")
     assert_optimal(fit, x, y, weights / weights.sum(), "poisson", 1)
+
+
+@pytest.mark.parametrize(
+    ("coef", "gradient", "expected"),
+    [(0, 0.5, 0), (0, -3, 1), (1, -3, 0), (1, -2, 0.5), (1, -1, 1)],
+)
+def test_only_a_zero_may_have_a_slope_short_of_its_lasso(coef, gradient, expected):
+    one = np.ones(1)
+    assert worst_violation(coef * one, gradient * one, Penalty(one, 2 * one), 2 * one) == expected
+
+
+def test_a_preconditioner_is_kept_while_it_serves_and_never_changes_the_solution():
+    rng = np.random.default_rng(0)
+    x, weights, right = rng.normal(size=(6, 40)), rng.uniform(1, 2, 40), rng.normal(size=6)
+    kept = MatrixFreeHessian([Columns(x)], Curvature(weights[None])).preconditioner
+    for factor, ridge, n_active in [(1, 1.0, 6), (1.2, 9.0, 6), (0.8, 9.0, 4), (3, 9.0, 4)]:
+        hessian = MatrixFreeHessian([Columns(x)], Curvature(factor * weights[None]), kept)
+        assert (hessian.preconditioner is kept) == (factor < 3)
+        active, expected = np.arange(6) < n_active, np.zeros(6)
+        matrix = (x[active] * factor * weights) @ x[active].T + ridge * np.eye(n_active)
+        expected[active] = np.linalg.solve(matrix, right[active])
+        assert_allclose(hessian.solve(active, np.full(6, ridge), right, 1e-12), expected)
 
 
 def test_a_tall_logistic_path_takes_few_passes_and_is_optimal(monkeypatch):

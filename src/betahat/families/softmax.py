@@ -64,7 +64,7 @@ class SoftmaxLikelihood(Likelihood):
     def stacked_hessians(
         self, columns: Floats, information: Floats, total_weight: Floats | None
     ) -> Floats:
-        return _dense_information(columns, information[:, self.has_baseline :], total_weight)
+        return _dense_information(columns, information, total_weight, self.has_baseline)
 
     def held_out_deviance(self, outcomes: Outcomes, eta: Floats) -> Floats:
         least, most = -np.log([1 - LEAST_PROBABILITY, LEAST_PROBABILITY])
@@ -156,19 +156,24 @@ def softmax_information(
 ) -> _Pairs | Dense:
     """Summarise the Hessian of the log loss at (classes, rows) probabilities."""
     if _is_stacked(len(probabilities), block.width):
-        return Dense(_dense_information(block.toarray().T, probabilities[has_baseline:], weights))
+        return Dense(_dense_information(block.toarray().T, probabilities, weights, has_baseline))
     grams = (block.gram(times(a, b, weights)) for a, b in combinations(probabilities, 2))
     return _Pairs(tuple(grams), len(probabilities), has_baseline)
 
 
-def _dense_information(columns: Floats, probabilities: Floats, weights: Floats | None) -> Floats:
-    """Return the Hessian at (equations, rows) probabilities, or at each of a stack of them."""
+def _dense_information(
+    columns: Floats, probabilities: Floats, weights: Floats | None, has_baseline: bool
+) -> Floats:
+    """Return the Hessian at (classes, rows) probabilities, or at each of a stack of them."""
+    # Where a class is near certain, 1 − p would be all rounding, and the Hessian indefinite.
+    others = (1 - np.eye(probabilities.shape[-2]))[has_baseline:] @ probabilities
+    probabilities = probabilities[..., has_baseline:, :]
     columns = columns if weights is None else columns * np.sqrt(weights)
     (*stack, n_equations, n_rows), width = probabilities.shape, len(columns)
     stacked = np.multiply(probabilities[..., None, :], columns, order="C")
     flat = stacked.reshape(*stack, n_equations * width, n_rows)
     hessian: Floats = -(flat @ flat.mT)
-    stacked *= 1 - probabilities[..., None, :]
+    stacked *= others[..., None, :]
     diagonal = flat @ columns.T
     for own in (slice(k * width, (k + 1) * width) for k in range(n_equations)):
         hessian[..., own, own] = diagonal[..., own, :]

@@ -17,6 +17,8 @@ from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.families.loss import Point
 
+_MOST_FALL = 100  # that a step may promise, as a multiple of the whole objective
+
 
 class Points(NamedTuple):
     """The losses and gradients of some problems, and the Hessians that were asked for."""
@@ -157,6 +159,10 @@ def minimize(
             watch(at, loss[live], decrements, fresh)
         if scales is None:
             lengths = np.sqrt(decrements / unit)
+            # Rows that are fitted exactly have no curvature, and let a step go beyond any halving.
+            most = _MOST_FALL * (unit + np.abs(ceiling[live]))
+            if (decrements > most).any():
+                step *= np.minimum(1.0, most / decrements)[:, None]
         else:
             own = scales if scales.ndim == 1 else scales[live]
             lengths = np.abs(step * own).max(axis=1, initial=0.0)

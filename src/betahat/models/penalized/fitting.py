@@ -114,7 +114,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
         folds = tuning_folds(plan.splitting, rows)
         centred_rows = replace(centred_rows, table=folds.assigned(rows.table, 0))
     trainings = TrainingSets.of(*folds.partition) if folds else TrainingSets()
-    is_held = _is_iterated(centred_rows) if plan.mix == 0 else _lacks_rows(rows, likelihood)
+    is_held = plan.mix == 0 and _is_iterated(centred_rows)
     data = (InMemory.of if is_held else _data)(centred_rows, likelihood, trainings)
     _require_variation(data, design, likelihood, folds)
     moments, places = data.moments, data.places
@@ -204,15 +204,6 @@ def _is_iterated(rows: Rows) -> bool:
     n_values = rows.census.n_rows * rows.design.values_a_row
     is_small = n_values <= tuning.PENALIZED_GLADLY_HELD_VALUES
     return is_small and rows.design.width**3 > tuning.RIDGE_PRODUCTS_A_VALUE * n_values
-
-
-def _lacks_rows(rows: Rows, likelihood: Likelihood) -> bool:
-    """Whether a small lasso has too few rows for its folds to be solved as a stack.
-
-    It may fit them exactly, and is then reached safely only from one penalty to the next.
-    """
-    size = likelihood.shape[0] * rows.design.width
-    return not likelihood.is_quadratic and rows.census.n_rows <= size <= tuning.STACKED_COEFFICIENTS
 
 
 def _data(rows: Rows, likelihood: Likelihood, trainings: TrainingSets) -> InMemory | Streamed:
