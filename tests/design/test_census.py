@@ -78,3 +78,16 @@ def test_a_sample_allows_for_a_class_that_has_no_rows_left():
         sampled = left.sample(900).recounted().census
     assert sampled.n_rows < 900
     assert sampled.class_totals == pytest.approx((0, 1_000, 1_000), rel=0.05)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_matrix_is_surveyed_to_its_last_rows(order, monkeypatch):
+    monkeypatch.setattr(tuning, "CENSUS_MATRIX_VALUES", 100)
+    rng = np.random.default_rng(0)
+    x, y = np.asarray(rng.random((N_ROWS, 4)), order=order), rng.random(N_ROWS)
+    x[5000, 1], x[-1, 3] = -7, 9
+    with prepare("y ~ x", {"x": x, "y": y}) as rows:
+        assert rows.census.ranges["x"] == (-7, 9)
+    x[7000, 2] = np.nan
+    with quietly(), prepare("y ~ x", {"x": x, "y": y}) as rows:
+        assert rows.census.n_dropped == 1
