@@ -171,3 +171,28 @@ def test_polynomial_coding_changes_no_test_of_a_term():
         for g in ("ShelveLoc", "C(ShelveLoc, poly)")
     )
     assert_allclose(*(table["p_value"] for table in tables), rtol=1e-7)
+
+
+def test_a_comparison_that_the_model_makes_zero_has_no_test():
+    rng = np.random.default_rng(0)
+    (x, z), (g, side) = rng.normal(size=(2, 500)), rng.integers([[6], [2]], size=(2, 500))
+    rows = {"x": x, "z": z, "year": rng.integers(2000, 2020, 500), "g": g, "side": side}
+    rows["y"] = rng.poisson(np.exp(1 + x / 3 + z / 2 + g / 5))
+    counts = bh.poisson("y ~ x + z + C(g) + C(side)", rows)
+    line = bh.ols("y ~ x * year + z + C(g) + C(side)", rows)
+    ratios = bh.marginal_effects(counts, rows, by="side", scale="ratio").contrast("pairwise")
+    gaps = bh.means(line, rows, "g", by="side", average="observed").pairs().contrast("pairwise")
+    for found, nothing in ((ratios, 1), (gaps, 0)):
+        assert (found.estimate == nothing).all()
+        assert not found.std_error.any()
+        assert np.isnan(found.p_value).all()
+    slopes = bh.marginal_effects(line, rows, by="side").contrast("pairwise")
+    assert np.isfinite(slopes.p_value).tolist() == [True, True] + [False] * 7
+
+
+def test_a_comparison_of_distant_means_keeps_its_test():
+    rng = np.random.default_rng(0)
+    rows = {"t": 1e9 + rng.normal(size=50), "g": ["a", "b"] * 25, "y": rng.normal(size=50)}
+    fit = bh.ols("y ~ t + g", rows)
+    found = bh.means(fit, rows, "g", at={"t": 0}).pairs()
+    assert_allclose(found.p_value, fit.tidy()["p_value"][2], rtol=1e-4)

@@ -8,6 +8,7 @@ from scipy import sparse
 from support import in_batches, mixed, quietly, r_answers
 
 import betahat as bh
+from betahat.inference.effects.average_predictions import means_and_slopes
 from betahat.results.fit import as_fit
 
 
@@ -300,3 +301,12 @@ def test_a_column_that_moves_no_row_has_an_effect_of_exactly_zero(n_rows):
         some = rows[start : start + n_rows].with_columns(w=0.0)
         effects = bh.marginal_effects(fit, some)
         assert (effects.terms[-1], effects.estimate[-1], effects.std_error[-1]) == ("z", 0, 0)
+
+
+@pytest.mark.parametrize("link", ["log", "logit"])
+def test_a_slope_is_the_links_own_where_a_mean_is_cut_off_or_at_its_limit(link):
+    model = bh.glm("y ~ 1", {"y": [0, 0, 1]}, "binomial", link=link)._model
+    eta = np.array([-1.0, 0.5 if link == "log" else -np.inf])
+    means, slopes = means_and_slopes(model, eta)
+    assert means[1] == (link == "log")
+    assert_allclose(slopes[1], np.exp(max(eta[1], model.link.limits[0])))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.base import limits, tuning
-from betahat.base.arrays import Floats
+from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import BetahatError, LimitError, require_choice, require_flag, warn
 from betahat.base.keywords import checks_keywords
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 ADJUSTMENTS = ("none", "holm", "bonferroni", "sidak")
+# The rounding that a comparison may keep, as a share of the means or numerical slopes compared.
+MEAN_ROUNDING, SLOPE_ROUNDING = 1e-12, 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +50,7 @@ class Contrasts(Displayed):
     _title: tuple[str, str]  # as in "Pairs", of "adjusted means"
     _facts: tuple[tuple[str, str], ...]
     _by: Sequence[str]  # the columns of groups that the user asked for
+    _rounding: float
     adjust: str
     notes: tuple[str, ...]
 
@@ -109,8 +112,9 @@ class Contrasts(Displayed):
         by = [name for name in labels if name in self._by]
         found = read_weights(weights, labels, across, by or ["contrast"]).with_one_name("contrast")
         found = replace(found, weights=found.weights @ own.weights, facts=own.facts + found.facts)
+        title = "Contrasts", self._title[1]
         return contrasts_of(
-            self._compared, found, ("Contrasts", self._title[1]), self._facts, adjust, self._by
+            self._compared, found, title, self._facts, adjust, self._by, self._rounding
         )
 
     def summary(self) -> Summary:
@@ -171,6 +175,7 @@ def contrasts_of(
     facts: tuple[tuple[str, str], ...],
     adjust: str,
     by: Sequence[str],
+    rounding: float = MEAN_ROUNDING,
 ) -> Contrasts:
     """Estimate some combinations of means or effects."""
     if max(combinations.sizes) == 1 or not compared.model.has("wald"):
@@ -186,15 +191,19 @@ def contrasts_of(
         dfs.append(some.df)
         notes |= dict.fromkeys(some.notes("comparison"))
     warn(*notes)
+    found = np.array([np.concatenate(values), np.concatenate(errors)])
+    is_zero = _is_rounding(compared, combinations.weights, found, rounding)
+    found[:, is_zero] = 0.0
     return Contrasts(
         _compared=compared,
         _combinations=combinations,
-        _values=np.concatenate(values),
-        _errors=np.concatenate(errors),
-        _df=np.hstack(dfs) if np.ndim(dfs[0]) else dfs[0],
+        _values=found[0],
+        _errors=found[1],
+        _df=np.where(is_zero, np.nan, np.hstack(dfs)) if np.ndim(dfs[0]) else dfs[0],
         _title=title,
         _facts=facts,
         _by=by,
+        _rounding=rounding,
         adjust=adjust,
         notes=(*notes, *compared.model.caveats),
     )
@@ -218,3 +227,13 @@ def geometric(
             f"{scale}, so leave it out."
         )
     return exponentiated(columns)
+
+
+def _is_rounding(compared: Estimates, weights: Any, found: Floats, rounding: float) -> Bools:
+    """Mark the comparisons that are zero whatever the coefficients, as without an interaction.
+
+    `found` has their values and errors, whose ratio would pass for a test statistic.
+    """
+    own_errors = compared.std_error
+    sizes = abs(weights) @ np.column_stack([np.abs(compared.values) + own_errors, own_errors])
+    return np.asarray((np.abs(found) <= rounding * sizes.T).all(axis=0))

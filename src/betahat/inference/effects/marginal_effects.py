@@ -35,7 +35,7 @@ from betahat.inference.effects.average_predictions import (
 )
 from betahat.inference.effects.changes import change_sums, plan_changes
 from betahat.inference.effects.contrast_weights import Weights, read_weights
-from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of
+from betahat.inference.effects.contrasts import ADJUSTMENTS, SLOPE_ROUNDING, Contrasts, contrasts_of
 from betahat.inference.effects.each_level import EachLevel
 from betahat.inference.effects.estimates import Estimates
 from betahat.inference.term_groups import inputs_of
@@ -103,7 +103,8 @@ class MarginalEffects(Displayed):
         compared = self._estimates.on_scale(LOG if self.scale == "ratio" else IDENTITY)
         facts = (*self._facts, ("Std. errors", self.errors))
         title = "Contrasts", "average marginal effects"
-        return contrasts_of(compared, found.with_one_name("contrast"), title, facts, adjust, by)
+        found = found.with_one_name("contrast")
+        return contrasts_of(compared, found, title, facts, adjust, by, SLOPE_ROUNDING)
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a row for each effect, with intervals at `level`.
