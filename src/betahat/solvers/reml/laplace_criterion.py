@@ -126,8 +126,8 @@ class Criterion:
         sums: _Sums = problem.reduce(
             partial(_sums, structure, likelihood, mode, restricted, dispersion)
         )
-        working, tilt, *random_in_theta = map(structure.flat, sums.random)
-        fixed_working, fixed_tilt, score, *fixed_in_theta = sums.fixed
+        working, tilt, score, *random_in_theta = map(structure.flat, sums.random)
+        fixed_working, fixed_tilt, fixed_score, *fixed_in_theta = sums.fixed
         near = WorkingModel(
             at, sums.deviance, sums.products.total(structure), working, fixed_working
         )
@@ -144,7 +144,9 @@ class Criterion:
         pulled = Effects(*system.solve(tilt, fixed_tilt))
         if not restricted:
             own, information = self.fixed_coordinates, system.information
-            gradient[own] = (information @ pulled.fixed - 2 * score / dispersion) @ self.axes
+            # Large weights magnify the mode's rounding in the scores. It cancels in Newton's step.
+            step = Effects(*system.solve(score - at.dual, fixed_score))
+            gradient[own] = information @ (pulled.fixed - 2 * step.fixed / dispersion) @ self.axes
             curvature[own, own] = 2 * self.axes.T @ information @ self.axes / dispersion
             pulled = near._replace(random=tilt, fixed=fixed_tilt).solved(system, 0 * at.fixed)
         derivatives = system.derivatives(restricted, at.dual, at.fixed, dispersion)
@@ -184,8 +186,8 @@ class _Sums(NamedTuple):
 
     deviance: float
     products: ProductSums
-    # Products with the working response; with leverage times the weight's slope; for the fixed
-    # effects alone, with the score; and with any slope of the score in θ.
+    # Products with the working response; with leverage times the weight's slope; with the score;
+    # and with any slope of the score in θ.
     random: tuple[Any, ...]
     fixed: Floats
     saturated: Floats  # just below, at and above the dispersion; zeros if it is constant
@@ -206,7 +208,7 @@ def _sums(
     loss, score, weights = terms = weighted_terms(family, outcomes, eta, observed=True)
     leverages = mode.system.leverages(z, block, restricted)
     working = working_response(outcomes, eta, terms)
-    vectors = [working, leverages * information_slope(family, outcomes, eta, terms)]
+    vectors = [working, leverages * information_slope(family, outcomes, eta, terms), score]
     peaks, theta, of_theta = np.zeros(3), np.zeros(2), []
     if family.estimates_dispersion:
         nearby = dispersion * np.exp(tolerances.NUISANCE_DIFFERENCE * np.array([-1, 0, 1]))
@@ -220,7 +222,7 @@ def _sums(
         2 * loss,
         ProductSums.of(structure, z, block, weights),
         tuple(structure.tdot(z, own) for own in (*vectors, *of_theta)),
-        block.tdot(np.array([*vectors, score, *of_theta])),
+        block.tdot(np.array([*vectors, *of_theta])),
         peaks,
         theta,
     )

@@ -4,6 +4,7 @@ Differences of the gradient take two passes for each coordinate. With one groupi
 block of the fixed effects has a closed form, and takes one pass in all.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,14 +23,19 @@ from betahat.solvers.reml.system import System
 
 def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
     """Return the Hessian of a criterion that has the fixed effects among its coordinates."""
+
+    def nearby(point: Floats) -> search.Evaluation:
+        # From one start, the modes on either side are missed alike, which cancels in a difference.
+        return replace(criterion, near=optimum.evaluation.state.near)(point)
+
     if len(criterion.problem.structure.factors) > 1 or not criterion.axes.size:
-        return search.hessian(criterion, optimum)
+        return search.hessian(nearby, optimum)
     point, fixed = optimum.point, criterion.fixed_coordinates
     others = np.delete(np.arange(len(point)), fixed)
     here, result = optimum.evaluation, np.zeros((len(point), len(point)))
 
     def with_fixed_held(values: Floats) -> search.Evaluation:
-        return criterion(np.insert(values, fixed.start, point[fixed]))
+        return nearby(np.insert(values, fixed.start, point[fixed]))
 
     rough = here._replace(curvature=here.curvature[np.ix_(others, others)])
     at = search.Optimum(point[others], rough, 0)

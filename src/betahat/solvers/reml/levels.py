@@ -20,6 +20,13 @@ def apply(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray(np.einsum("ijl,...jl->...il", matrices, vectors))
 
 
+def share_left(own: Floats, root: Floats) -> Floats:
+    """Return (I + own D)⁻¹. As I less the share taken, it would lose a digit to each of own D."""
+    if len(own) == 1:
+        return 1 / (1 + own * np.square(root).sum())
+    return np.asarray(np.linalg.inv(np.eye(len(own)) + own.T @ root @ root.T).transpose(1, 2, 0))
+
+
 def posterior_root(products: Floats, root: Floats) -> tuple[Floats, float]:
     """Return R with R'R = Λ(Λ'AΛ + I)⁻¹Λ' for each level's A, and the sum of log|Λ'AΛ + I|."""
     k, _, n_levels = products.shape

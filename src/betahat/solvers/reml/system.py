@@ -68,6 +68,11 @@ class Scaling:
 
         return csr_array(self.fixed)
 
+    @cached_property
+    def undoing(self) -> list[Floats]:
+        """The inverse of each root."""
+        return [(root / np.square(root).sum(axis=0)).T for root in self.roots]
+
     def around_fixed(self, matrix: Floats) -> Floats:
         """Return T @ matrix @ T.T, for the fixed columns alone."""
         return np.asarray(self._factor @ matrix @ self._factor.T)
@@ -170,9 +175,11 @@ class System:
             if stage.later is not None:
                 dual[span.stop : n_random] -= alone @ stage.later
         solution, rest = np.empty(len(dual)), slice(len(dual) - len(self.dense), None)
-        scaled = self.scaling.times(dual[rest], True)
-        solution[rest] = self.scaling.times(cho_solve((self.lower, True), scaled, False, False))
-        dual[rest] -= self.dense @ solution[rest]
+        scaled = cho_solve((self.lower, True), self.scaling.times(dual[rest], True), False, False)
+        solution[rest] = self.scaling.times(scaled)
+        # What the solution leaves of the right side is the same, but for the digits that cancel.
+        for undo, span in zip(self.scaling.undoing, self.scaling.spans, strict=True):
+            dual[rest][span] = (undo.T @ scaled[span].reshape(len(undo), -1)).ravel()
         for stage, span in reversed(list(zip(self.stages, spans, strict=False))):
             dual[span] -= solution[n_random:] @ stage.across
             if stage.later is not None:
@@ -279,11 +286,10 @@ class System:
     def _crossed_projected(self, restricted: bool) -> list[Floats]:
         size, result = self._integrated(restricted), []
         through = self._half_unscaled_inverse(restricted)
-        for root, span in zip(self.scaling.roots, self.scaling.spans, strict=True):
+        for undo, span in zip(self.scaling.undoing, self.scaling.spans, strict=True):
             # Z'PZ D is a block of dense @ H⁻¹. D is undone along its axes, which loses no digits.
-            shape = (size, len(root), -1)
+            shape = (size, len(undo), -1)
             pair = self.dense[:size, span].reshape(shape), through[:, span].reshape(shape)
-            undo = (root / np.square(root).sum(axis=0)).T
             result.append(np.einsum("ijl,jk->ikl", np.einsum("mil,mjl->ijl", *pair), undo))
         self._covariances[restricted] = self.scaling.completed(through)
         return result
@@ -380,13 +386,9 @@ def _eliminate(products: Products, roots: Sequence[Floats]) -> tuple[tuple[Stage
             later = None if later is None else later - taken[:size, size:]
         half, log_determinant = levels.posterior_root(own, roots[index])
         variance = levels.multiply(half.swapaxes(0, 1), half)
-        if (means := None if index else products.means) is None:
-            left = np.eye(len(own))[..., None] - levels.multiply(own, variance)
-        else:
-            inverses = np.linalg.inv(np.eye(len(own)) + own.T @ roots[0] @ roots[0].T)
-            left = np.asarray(inverses.transpose(1, 2, 0))
+        left = levels.share_left(own, roots[index])
         stages.append(stage := Stage(own, fixed, later, variance, log_determinant, left))
-        if means is None:
+        if (means := None if index else products.means) is None:
             dense[q:, q:] -= levels.summed_squares(half, fixed)
         else:
             shrinkage = stage.shrinkage(means).reshape(p, size)
