@@ -28,6 +28,14 @@ DRAWS += [
     for seed in (8, 12, 20)
     for model in ("lasso", "lasso binomial")
 ]
+# An interval that ends near zero, which magnifies the rounding in a differenced Hessian.
+DRAWS += [
+    draws.PLAIN._replace(model="mixed poisson", verb="marginal_effects", quirk="steep", **features)
+    for features in (
+        {"seed": 701542, "units": True, "sizes": "all shrunk"},
+        {"seed": 707009, "coding": "baseline"},
+    )
+]
 
 
 @pytest.mark.parametrize(

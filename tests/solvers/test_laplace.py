@@ -256,3 +256,14 @@ def test_a_search_that_crawls_takes_few_hessians_by_differences(monkeypatch):
     fit = bh.mixed("y ~ x + (f | g)", data, "binomial")
     assert 0 < len(calls) < 12  # one at each step of Newton's method would be about 80
     assert -2 * fit.log_likelihood < 37.2827  # which those steps reach
+
+
+@pytest.mark.parametrize(("size", "tolerance"), [(1, 1e-10), (1000, 2e-9)])
+def test_the_order_of_rows_leaves_standard_errors_their_digits(size, tolerance):
+    rows = table()
+    rows["count"] *= size
+    first, *others = (
+        bh.mixed("count ~ x + z + (1 | g) + (1 | h)", own, "poisson").tidy()["std_error"]
+        for own in (rows.sample(frac=1, random_state=seed) for seed in range(5))
+    )
+    assert_allclose(others, [first] * 4, rtol=tolerance)

@@ -269,6 +269,7 @@ MOST_IMPOSSIBLE_POINTS = 20  # in one search, where the criterion cannot be comp
 REML_SECANTS = 6  # the latest steps along which the Hessian is corrected
 REML_SECANT_STEPS = 50  # after each run of which it is taken from differences
 REML_DIFFERENCE = 3e-4  # their step, in standard errors
+LONGEST_STRETCH = 50.0  # of that step, where large weights magnify the gradient's rounding
 REML_FORWARD_DIFFERENCE = 1e-7  # the same for one-sided ones, or as a share of the coordinate
 FORWARD_AMPLIFICATION = 20.0  # of the response's squares over the residuals', up to which they do
 REML_LEAST_SCALE = 1e-12  # of a coordinate, as a share of the largest

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Floats
 from betahat.design import Block
 from betahat.design.group_sums import GroupSums
@@ -29,7 +30,7 @@ def hessian(criterion: Criterion, optimum: search.Optimum) -> Floats:
         return replace(criterion, near=optimum.evaluation.state.near)(point)
 
     if len(criterion.problem.structure.factors) > 1 or not criterion.axes.size:
-        return search.hessian(nearby, optimum)
+        return search.hessian(nearby, optimum, _stretch(criterion, optimum))
     point, fixed = optimum.point, criterion.fixed_coordinates
     others = np.delete(np.arange(len(point)), fixed)
     here, result = optimum.evaluation, np.zeros((len(point), len(point)))
@@ -50,6 +51,18 @@ def fixed_covariance(criterion: Criterion, hessian: Floats) -> Floats:
     """Return the covariance of the fixed effects, allowing for all the other estimates."""
     own = criterion.fixed_coordinates
     return np.asarray(criterion.axes @ search.covariance(hessian)[own, own] @ criterion.axes.T)
+
+
+def _stretch(criterion: Criterion, optimum: search.Optimum) -> Floats:
+    """Lengthen the fixed effects' steps by the cube root of their rounding, as is best.
+
+    It grows with the information that the random effects take from them. Levels that are so well
+    known also leave the criterion all but quadratic in the fixed effects.
+    """
+    system, stretch = optimum.evaluation.state.system, np.ones(len(optimum.point))
+    lost = np.max(system.products.gram.diagonal() / system.information.diagonal(), initial=1.0)
+    stretch[criterion.fixed_coordinates] = min(np.cbrt(lost), tolerances.LONGEST_STRETCH)
+    return stretch
 
 
 def _of_log_determinant(criterion: Criterion, optimum: search.Optimum) -> Floats:

@@ -77,6 +77,8 @@ def minimize(
         slopes = np.maximum(np.abs(here.gradient), np.abs(here.curvature.diagonal()))
         is_held[parameters.penalties] |= slopes[parameters.penalties] < tolerances.FLAT_PENALTY
         step = _newton_step(curvature, here.gradient, ~is_held, secants)
+        if here.gradient @ step > 0:  # rounding has spoiled the corrections, so this is no end
+            step = _newton_step(curvature, here.gradient, ~is_held, secants := [])
         decrease = -float(here.gradient @ step) / 2
         # Rounding in the gradient sets a floor, below which steps stop shrinking.
         n_stalls = n_stalls + 1 if tolerances.REML_STALL > decrease > 0.7 * least else 0
@@ -160,23 +162,27 @@ def last_step(optimum: Optimum) -> Optimum:
     return Optimum(point + step, there, iterations + 1)
 
 
-def hessian(objective: Objective, optimum: Optimum) -> Floats:
+def hessian(objective: Objective, optimum: Optimum, stretch: Floats | float = 1.0) -> Floats:
     """Return the criterion's Hessian, by differences of its gradient."""
-    slopes = differences(objective, optimum, lambda found: found.gradient, central=True)
+    slopes = differences(objective, optimum, lambda found: found.gradient, True, stretch)
     return (slopes + slopes.T) / 2
 
 
 def differences(
-    objective: Objective, optimum: Optimum, read: Callable[[Evaluation], Floats], central: bool
+    objective: Objective,
+    optimum: Optimum,
+    read: Callable[[Evaluation], Floats],
+    central: bool,
+    stretch: Floats | float = 1.0,
 ) -> Floats:
     """Differentiate what `read` gives in each coordinate, by a small part of its standard error.
 
     Forward differences cost half as much as central ones, but match them only if the criterion is
-    exact enough for a far shorter step.
+    exact enough for a far shorter step. `stretch` lengthens the steps of central ones.
     """
     point, here, _ = optimum
     sizes = np.maximum(np.sqrt(np.abs(here.curvature.diagonal())), 1 / np.maximum(abs(point), 1))
-    steps, middle = tolerances.REML_DIFFERENCE / sizes, read(here)
+    steps, middle = stretch * tolerances.REML_DIFFERENCE / sizes, read(here)
     if not central:
         steps = tolerances.REML_FORWARD_DIFFERENCE * np.maximum(1 / sizes, np.abs(point))
 
