@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from support import in_batches, quietly
@@ -149,3 +150,29 @@ def test_a_constant_in_the_offset_moves_only_the_intercept(firth):
     fit, moved = (bh.logit(f"y ~ x + offset(o + {c})", data, firth=firth) for c in (0, 900))
     assert_allclose(moved.coef + np.array([900, 0]), fit.coef, atol=1e-6)
     assert_allclose(moved.null_deviance, fit.null_deviance)
+
+
+@pytest.mark.parametrize("g", ["g", "C(g, poly)", "C(g, sum)"])
+@pytest.mark.parametrize("empty", [0, 2])
+def test_a_level_with_no_events_has_no_slope_of_its_own(g, empty):
+    rng = np.random.default_rng(0)
+    levels, (x, z) = np.arange(300) % 3, rng.normal(size=(2, 300))
+    y = rng.poisson(np.exp(0.5 + 0.4 * x - 0.3 * z)) * (levels != empty)
+    rows = pl.DataFrame({"y": y, "x": x, "z": z, "g": np.array(list("abc"))[levels]})
+    others = rows.filter(levels != empty)
+    coef = np.asarray(bh.glm("y ~ 0 + g + x:g + z", others, "poisson").coef)
+    slopes = np.insert(coef[-2:], empty, np.nan)
+    with quietly():
+        fit = bh.glm(f"y ~ x * {g} + z", rows, "poisson")
+
+    for name, expected in (("x", slopes), ("z", [coef[2]] * 3)):  # all levels share that of z
+        with quietly():
+            pairs = bh.means(fit, rows, name, by="g", at={name: [0, 1]}).pairs()
+        assert_allclose(-np.log(pairs.estimate), expected)
+
+    bh.plot.event_study(fit, "x:g", reference="b", ax=(ax := Figure().add_subplot()))
+    assert_allclose(ax.lines[2].get_ydata(), slopes - slopes[1], atol=1e-9)
+
+    bh.plot.dose_response(fit, rows, "x", exponentiate=False, ax=(ax := Figure().add_subplot()))
+    curves = [line.get_ydata() for line in ax.lines[2:-1]]
+    assert [np.isfinite(own).sum() > 1 for own in curves] == np.isfinite(slopes).tolist()

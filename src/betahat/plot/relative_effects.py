@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from betahat.base.arrays import Array, Floats
+from betahat.base.arrays import Array, Bools, Floats
 from betahat.base.errors import BetahatError, LimitError, listing, quoted, require_share
 from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text, order_labels
@@ -27,6 +27,7 @@ from betahat.plot.predictors import find_predictor, predictors_of, synthetic_row
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.plot.term_effects import (
     anchored,
+    blank_separated,
     drift,
     effect_curves,
     effect_unit,
@@ -85,7 +86,8 @@ def event_study(
     if (reference := label_text(reference)) not in texts:
         raise BetahatError(f"reference={reference} is no period. Choose from {listing(texts)}.")
     base, columns = texts.index(reference), _treatment_columns(item, time, periods)
-    curves = _period_effects(model, item, columns - columns[base], level)
+    apart = _are_separated_from(model, time, periods, base)
+    curves = _period_effects(model, item, columns - columns[base], level, apart)
     shown = np.isfinite([curve.values for curve in curves]).any(axis=0)
     if shown.sum() < 2:
         raise BetahatError(
@@ -326,15 +328,31 @@ def _treatment_columns(item: Placed, time: Variable, periods: Sequence[Label]) -
     return total
 
 
-def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: float) -> list[Curve]:
+def _are_separated_from(
+    model: LinearModel, time: Variable, periods: Sequence[Label], base: int
+) -> Bools:
+    """Mark the periods whose untreated rows separation drives apart from those of the base."""
+    apart = np.zeros(len(periods), bool)
+    for item in model.design.layout.terms:
+        if (limit := model.limit) and [x.expr for x in item.variables] == [time.expr]:
+            columns = _treatment_columns(item, item.variables[0], periods)
+            moves = limit.direction[:, item.columns] @ (columns - columns[base]).T
+            apart |= (np.abs(moves) > limit.tolerance).any(axis=0)
+    return apart
+
+
+def _period_effects(
+    model: LinearModel, item: Placed, changes: Floats, level: float, apart: Bools
+) -> list[Curve]:
     """Estimate contrasts of a term's columns in each equation; NaN where they are not estimable."""
     whole = np.zeros((len(changes), model.design.width))
     whole[:, item.columns] = changes
-    values = model.centred @ whole.T
+    values, working = model.centred @ whole.T, model.basis.of_rows(whole)
     if (null := model.basis.null_vector) is not None:
         values[:, np.abs(whole @ null) > 1] = np.nan
     if limit := model.limit:
         # Where one class runs off, the odds between two that vanish may be anything.
         moves = np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance
         values[:, moves.any(axis=0)] = np.nan
-    return with_bands(model, "", values, model.basis.of_rows(whole), level)
+        blank_separated(model, values, apart, working, np.abs(working))
+    return with_bands(model, "", values, working, level)

@@ -301,8 +301,25 @@ def effect_curves(
     """Give each equation's values on a grid, less their weighted mean over the rows `own`."""
     values = grid.dot(model.centred) - (own.dot(model.centred) @ weights)[:, None]
     values[:, hidden | (_is_determined(model, grid) == 0)] = np.nan
-    changes = model.basis.apply(grid).toarray() - model.basis.apply(own).tdot(weights)
-    return with_bands(model, name, values, changes, level)
+    rows, centre = model.basis.apply(grid).toarray(), model.basis.apply(own).tdot(weights)
+    if model.limit:
+        at_limit = _is_at_limit(model, grid) | (weights @ _is_at_limit(model, own) > 0)
+        blank_separated(model, values, at_limit, rows - centre, np.abs(rows) + np.abs(centre))
+    return with_bands(model, name, values, rows - centre, level)
+
+
+def _is_at_limit(model: LinearModel, block: Block) -> Bools:
+    if model.mean_labels:
+        return np.asarray((model.mean(block) == 0).any(axis=0))
+    return np.isinf(model.eta(block))
+
+
+def blank_separated(
+    model: LinearModel, values: Floats, at_limit: Bools, changes: Floats, sizes: Floats
+) -> None:
+    """Set (equations, points) values to NaN, in place, where separation leaves them open."""
+    for equation, own in enumerate(values):
+        own[at_limit & model.coefficients.needs_separated(changes, sizes, equation)] = np.nan
 
 
 def with_bands(

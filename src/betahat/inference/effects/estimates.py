@@ -118,13 +118,19 @@ class Estimates:
         """Take a weighted sum for each row of a sparse array, whose zeros hide any NaN."""
         # The units of the weights must not decide what is estimable.
         sizes = np.maximum(abs(weights).max(axis=1).toarray().ravel(), np.finfo(float).tiny)
-        return replace(
+        found = replace(
             self,
             values=weights @ self.values,
             gradients=weights @ self.gradients,
             non_estimability=weights @ self.non_estimability / sizes,
             separation=weights @ self.separation / sizes,
         )
+        if (is_infinite := np.abs(self.separation) > 1).any():
+            own = np.flatnonzero((abs(weights) @ is_infinite > 0) & (np.abs(found.separation) <= 1))
+            rows, chosen = self.gradients[:, : self.model.rank], weights.tocsr()[own]
+            lost = self.model.coefficients.needs_separated(chosen @ rows, abs(chosen) @ abs(rows))
+            found.non_estimability[own[lost]] = np.inf
+        return found
 
     def notes(self, noun: str) -> list[str]:
         """Say why any estimate or standard error is missing."""
