@@ -175,4 +175,4 @@ def test_a_level_with_no_events_has_no_slope_of_its_own(g, empty):
 
     bh.plot.dose_response(fit, rows, "x", exponentiate=False, ax=(ax := Figure().add_subplot()))
     curves = [line.get_ydata() for line in ax.lines[2:-1]]
-    assert [np.isfinite(own).sum() > 1 for own in curves] == np.isfinite(slopes).tolist()
+    assert [np.isfinite(own).any() for own in curves] == np.isfinite(slopes).tolist()

@@ -215,7 +215,10 @@ def dose_response(
         if limit := model.limit:
             hidden |= (np.abs(drift(limit, along) - drift(limit, base)) > limit.tolerance).any(0)
         curves += effect_curves(model, name, along, hidden, base, np.ones(1), level)
-    if all(np.isfinite(curve.values).sum() < 2 for curve in curves):
+    for curve in curves:
+        if np.isfinite(curve.values).sum() < 2:  # the reference alone is no curve
+            curve.values[:] = np.nan
+    if not any(np.isfinite(curve.values).any() for curve in curves):
         raise BetahatError(
             f"{x!r} has no finite curve: it is collinear with other terms, or separates the "
             "outcomes. See the fit's notes."

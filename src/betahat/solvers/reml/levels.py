@@ -23,7 +23,7 @@ def apply(matrices: Floats, vectors: Floats) -> Floats:
 def share_left(own: Floats, root: Floats) -> Floats:
     """Return (I + own D)⁻¹. As I less the share taken, it would lose a digit to each of own D."""
     if len(own) == 1:
-        return 1 / (1 + own * np.square(root).sum())
+        return np.asarray(1 / (1 + own * np.square(root).sum()))
     return np.asarray(np.linalg.inv(np.eye(len(own)) + own.T @ root @ root.T).transpose(1, 2, 0))
 
 
