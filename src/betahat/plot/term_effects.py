@@ -301,11 +301,14 @@ def effect_curves(
     """Give each equation's values on a grid, less their weighted mean over the rows `own`."""
     values = grid.dot(model.centred) - (own.dot(model.centred) @ weights)[:, None]
     values[:, hidden | (_is_determined(model, grid) == 0)] = np.nan
-    rows, centre = model.basis.apply(grid).toarray(), model.basis.apply(own).tdot(weights)
+    # Subtracting before columns are mixed leaves exact zeros in those that are held.
+    rows, centre = grid.toarray(), own.tdot(weights)
+    changes = model.basis.of_rows(rows - centre)
     if model.limit:
         at_limit = _is_at_limit(model, grid) | (weights @ _is_at_limit(model, own) > 0)
-        blank_separated(model, values, at_limit, rows - centre, np.abs(rows) + np.abs(centre))
-    return with_bands(model, name, values, rows - centre, level)
+        sizes = np.abs(changes) + np.abs(model.basis.of_rows(rows))
+        blank_separated(model, values, at_limit, changes, sizes)
+    return with_bands(model, name, values, changes, level)
 
 
 def _is_at_limit(model: LinearModel, block: Block) -> Bools:
