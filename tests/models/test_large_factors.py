@@ -192,7 +192,7 @@ def test_effects_by_group_follow_the_delta_method_in_little_memory():
     found = effects.tidy().filter(team=7).row(249, named=True)
     assert_allclose(found["estimate"], change[0], rtol=1e-9)
     assert_allclose(found["std_error"] ** 2, change[1:] @ fit.vcov @ change[1:], rtol=1e-9)
-    with pytest.raises(bh.BetahatError, match="vcov takes up to 10,000 effects"):
+    with pytest.raises(bh.BetahatError, match="vcov takes up to 20,000 effects"):
         _ = effects.vcov
 
 

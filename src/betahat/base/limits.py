@@ -71,6 +71,7 @@ WILD_EFFECT_PAIRS = 100_000_000  # levels nested in the clusters, times those th
 
 EFFECT_GROUPS = 1_000
 EFFECTS = 2_000_000  # marginal effects, over all groups and classes
+EFFECTS_IN_VCOV = 20_000
 GRADIENT_VALUES = 200_000_000  # stored for the standard errors of effects or observed means
 GRID_POINTS = 5_000_000
 MEANS = 10_000

@@ -239,6 +239,8 @@ PROFILE_MOST_STEPS = 60
 
 # The step of a numerical derivative, as a share of the predictor's size.
 DERIVATIVE_STEP = 1e-6
+# The rounding that a comparison may keep, as a share of the means or numerical slopes compared.
+MEAN_ROUNDING, SLOPE_ROUNDING = 1e-12, 1e-8
 # A separated row's gradient is below this; links clip it above zero.
 SEPARATED_GRADIENT = 1e-90
 # The fit must pass through a row with more leverage.

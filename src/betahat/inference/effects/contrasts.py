@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.base import limits, tuning
+from betahat.base import limits, tolerances, tuning
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import BetahatError, LimitError, require_choice, require_flag, warn
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 ADJUSTMENTS = ("none", "holm", "bonferroni", "sidak")
-# The rounding that a comparison may keep, as a share of the means or numerical slopes compared.
-MEAN_ROUNDING, SLOPE_ROUNDING = 1e-12, 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -175,7 +173,7 @@ def contrasts_of(
     facts: tuple[tuple[str, str], ...],
     adjust: str,
     by: Sequence[str],
-    rounding: float = MEAN_ROUNDING,
+    rounding: float = tolerances.MEAN_ROUNDING,
 ) -> Contrasts:
     """Estimate some combinations of means or effects."""
     if max(combinations.sizes) == 1 or not compared.model.has("wald"):

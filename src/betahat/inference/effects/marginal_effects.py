@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.base import limits
+from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
 from betahat.base.display import Displayed, Summary, frame
 from betahat.base.errors import BetahatError, LimitError, listing, require_choice, warn
@@ -35,7 +35,7 @@ from betahat.inference.effects.average_predictions import (
 )
 from betahat.inference.effects.changes import change_sums, plan_changes
 from betahat.inference.effects.contrast_weights import Weights, read_weights
-from betahat.inference.effects.contrasts import ADJUSTMENTS, SLOPE_ROUNDING, Contrasts, contrasts_of
+from betahat.inference.effects.contrasts import ADJUSTMENTS, Contrasts, contrasts_of
 from betahat.inference.effects.each_level import EachLevel
 from betahat.inference.effects.estimates import Estimates
 from betahat.inference.term_groups import inputs_of
@@ -72,10 +72,10 @@ class MarginalEffects(Displayed):
     @cached_property
     def vcov(self) -> Floats:
         """The covariance matrix of `estimate`."""
-        if len(self.estimate) > limits.MEANS:
+        if len(self.estimate) > limits.EFFECTS_IN_VCOV:
             raise LimitError(
-                f"vcov takes up to {limits.MEANS:,} effects, and these are {len(self.estimate):,}. "
-                "Use contrast, or fewer groups."
+                f"vcov takes up to {limits.EFFECTS_IN_VCOV:,} effects, and these are "
+                f"{len(self.estimate):,}. Use contrast, or fewer groups."
             )
         return self._estimates.vcov
 
@@ -104,7 +104,7 @@ class MarginalEffects(Displayed):
         facts = (*self._facts, ("Std. errors", self.errors))
         title = "Contrasts", "average marginal effects"
         found = found.with_one_name("contrast")
-        return contrasts_of(compared, found, title, facts, adjust, by, SLOPE_ROUNDING)
+        return contrasts_of(compared, found, title, facts, adjust, by, tolerances.SLOPE_ROUNDING)
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a row for each effect, with intervals at `level`.
