@@ -238,7 +238,10 @@ def join_columns(pieces: Sequence[Column]) -> Column:
         return cast(Array, SparseRows.joined(pieces))
     if not isinstance(pieces[0], Labels):
         arrays = cast(Sequence[Array], pieces)
-        joined = np.concatenate(arrays)
+        try:
+            return np.concatenate(arrays, casting="no")
+        except TypeError:  # their types differ
+            joined = np.concatenate(arrays)
         integers = [array for array in arrays if array.dtype.kind in "iu"]
         if joined.dtype == np.float64 and any(map(has_long_integers, integers)):
             return np.concatenate(arrays, dtype=np.longdouble)
