@@ -36,6 +36,17 @@ DRAWS += [
         {"seed": 707009, "coding": "baseline"},
     )
 ]
+# A search whose secants stall it, as a penalty heads for infinity.
+DRAWS.append(
+    draws.PLAIN._replace(
+        seed=707871,
+        model="gam random",
+        offset=True,
+        gaps="dropped",
+        quirk="empty cell",
+        sizes="all shrunk",
+    )
+)
 
 
 @pytest.mark.parametrize(

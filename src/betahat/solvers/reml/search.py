@@ -65,7 +65,7 @@ def minimize(
     secants: list[_Secant] = []
     is_scoring = bool(parameters.terms) and at.evaluation.derivatives is not None
     differenced: Floats | None = None
-    has_failed, least, n_stalls = False, np.inf, 0
+    has_failed, has_stalled, least, n_stalls = False, False, np.inf, 0
     for iteration in range(tolerances.MOST_REML_STEPS):
         point, here, _ = at
         is_due = iteration > 0 and iteration % tolerances.REML_SECANT_STEPS == 0
@@ -83,6 +83,9 @@ def minimize(
         # Rounding in the gradient sets a floor, below which steps stop shrinking.
         n_stalls = n_stalls + 1 if tolerances.REML_STALL > decrease > 0.7 * least else 0
         least = min(least, decrease)
+        if n_stalls > 2 and secants and not has_stalled:  # the corrections may be what is at fault
+            has_stalled, secants, least, n_stalls = True, [], np.inf, 0
+            continue
         moved = None
         is_settled = decrease < tolerances.REML_SETTLED and _is_settled(
             parameters, at, step, tolerance
