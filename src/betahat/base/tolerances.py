@@ -249,6 +249,13 @@ FULL_LEVERAGE = 1 - 1e-10
 WHOLE_CLUSTER_SHARE = 1 - 1e-9
 JACKKNIFE_NOTHING_LEFT = 1e-9  # as a share of the information in some direction
 CLUSTERED_VARIANCE_ROUNDING = 1e-14  # as a share of the classical variance
+# Without clusters, a variance has rounding from three sources. Products give a share of the terms
+# that cancel. So does each row of the meat, up to about a block's, as equal squares all round one
+# way. Residuals that are themselves only rounding give a share of the classical variance.
+SANDWICH_ROUNDING = 1e-14
+MEAT_ROUNDING_A_ROW, MEAT_ROUNDING_MOST = 3e-17, 3e-12
+SCORE_ROUNDING = 1e-18
+SANDWICH_DOUBT = 1e-8  # a meat that is further from singular is not searched for such variances
 
 # --- Fits by group --------------------------------------------------------------------------------
 
@@ -256,6 +263,7 @@ CLUSTERED_VARIANCE_ROUNDING = 1e-14  # as a share of the classical variance
 STACKED_INFLATION = 1e5  # of a coefficient's variance by the other columns
 STACKED_SPREAD, STACKED_SINGLE_SPREAD = 1e-10, 1e-4  # of a column, as a share of its centre
 STACKED_DEVIANCE = 1e-12  # as a share of the null model's
+STACKED_SANDWICH = 1e-6  # the least robust variance, as a share of the classical one
 STACKED_VARIANCE = 1e250  # or its inverse
 
 # --- Random effects and smooths -------------------------------------------------------------------

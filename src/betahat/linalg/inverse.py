@@ -98,6 +98,21 @@ class Inverse:
         matrix[levels.places, levels.places] += levels.variances
         return matrix
 
+    def undone(self) -> Matrix:
+        """Return the matrix that this inverts, which is sparse if there are levels."""
+        scales = np.sqrt(np.abs(self.core.diagonal()))
+        scales = np.outer(*[np.where(scales > 0, scales, 1.0)] * 2)
+        core = np.linalg.pinv(self.core / scales, hermitian=True) / scales
+        if not (levels := self.levels):
+            return core
+        from scipy.sparse import block_array, diags_array
+
+        squares = np.reciprocal(np.where(levels.variances > 0, levels.variances, np.inf))
+        across = levels.slopes * squares[:, None]
+        blocks = [[diags_array(squares), across], [across.T, core + levels.slopes.T @ across]]
+        order = np.argsort(np.concatenate([levels.places, levels.others]))
+        return block_array(blocks, format="csr")[order][:, order]
+
     def whiten(self, vectors: Floats) -> Floats:
         """Give unit covariance to columns that have this one, which must have levels."""
         root, levels = np.linalg.cholesky(self.core), self.levels

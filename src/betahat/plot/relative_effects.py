@@ -123,7 +123,8 @@ def event_study(
     if model.has("wald"):
         untested = np.isfinite(curves[0].values) & np.isnan(curves[0].bands[0][0])
         notes.append(f"{level * 100:g}% intervals.")
-        notes += ["Points with none rest on too few clusters."] if untested.any() else []
+        lack = "too few clusters" if model.covariance.has_clusters else "rows that do not vary"
+        notes += [f"Points with none rest on {lack}."] if untested.any() else []
     title = f"Event study: {captions(model, exponentiate)[0]}"
     return canvas.finish(ax, title, names, _unit(model, exponentiate), *notes, *model.caveats)
 

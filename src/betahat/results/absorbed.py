@@ -132,7 +132,7 @@ class EffectSums:
         return np.asarray(of_slopes + across + across.T + sums @ self.own @ sums.T)
 
     def is_untestable(self, gradients: Floats) -> Bools:
-        """Mark the estimates whose clustered errors rest on too few clusters."""
+        """Mark the estimates whose errors rest on too few clusters, or are only rounding."""
         return self.covariance.is_untestable(self._split(gradients)[0])
 
     def is_unknown(self, gradients: Floats) -> Bools:

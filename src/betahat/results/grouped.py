@@ -157,6 +157,8 @@ class Stack:
             df=census.nobs - basis.rank if np.isfinite(pattern.wald.df) else np.inf,
             scale=float(self.dispersion[row]),
             sandwich=None if self.sandwich is None else self.sandwich[row][kept],
+            untestable=(),
+            shares=None,
         )
         assert parts.deviance is not None
         residual, null = float(self.deviance[row]), float(self.null_deviance[row])

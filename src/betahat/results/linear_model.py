@@ -175,7 +175,7 @@ class LinearModel(Model):
             # Clustered errors do not take it to be one: it scales with weights and responses.
             null = np.nan_to_num(self.null_deviance, posinf=0.0)
             dispersion = max(self.deviance, 1e-3 * null) / self.nobs
-        return Covariance(self.wald, self.coefficients, dispersion)
+        return Covariance(self.wald, self.coefficients, dispersion, self.census.n_rows)
 
     @property
     def dispersion(self) -> float:

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.linalg import lapack
 
 from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.base.errors import BetahatError, counted, warn
+from betahat.base.errors import BetahatError, counted, listing, warn
 from betahat.base.options import ErrorOptions
 from betahat.design import Block, Rows
 from betahat.design.block import Gram, times
@@ -22,6 +24,7 @@ from betahat.results.survey_errors import survey_wald
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
 from betahat.vcov.strata import Strata, row_products
+from betahat.vcov.wald import EXACT_FIT, ONLY_ROUNDING
 
 M = TypeVar("M", bound=LinearModel)
 
@@ -65,14 +68,20 @@ def squared_scores(scores: Floats, kind: str, leverages: Callable[[], Any]) -> t
 
 
 def with_errors(
-    model: M, working: Rows, row_scores: RowScores | None = None, bread: Inverse | None = None
+    model: M,
+    working: Rows,
+    row_scores: RowScores | None = None,
+    bread: Inverse | None = None,
+    *,
+    is_whole: bool = True,
 ) -> M:
     """Give a model the errors that its options, clusters and weights call for, as R would.
 
     A row's score is its columns in `working` times `row_scores`. By default those are the model's
     working columns, less any fixed effects, and its likelihood's scores. Two-stage least squares
     would give the projected columns, and the residuals of each block's own `batch`. The `bread`
-    inverts the slope of the scores' sum, which by default is the model's information.
+    inverts the slope of the scores' sum, which by default is the model's information. Unless
+    the sandwich `is_whole`, the caller will add to it, so a variance of zero loses no test.
     """
     design, classical, vcov = model.design, model.wald, model.options.get("vcov", "classical")
     clusters, nobs = design.roles.clusters, model.census.nobs
@@ -117,7 +126,48 @@ def with_errors(
             wald = replace(wald, errors="for sampling weights (HC0 times n/(n − 1))")
         wald = replace(wald, sandwich=bread @ (bread @ meat).T)
     wald = replace(wald, sandwich=wald.covariance * unit**2)
-    return replace(model.with_wald(wald), notes=(*model.notes, *notes))
+    model = replace(model.with_wald(wald), notes=(*model.notes, *notes))
+    return _judged(model) if is_whole and _may_be_singular(model, meat, unit) else model
+
+
+def _may_be_singular(model: LinearModel, meat: Floats, unit: float) -> bool:
+    """Whether some variance may be only rounding. This spares most fits the search for one."""
+    dispersion, doubt = model.covariance.dispersion, tolerances.SANDWICH_DOUBT
+    squares = meat.diagonal()
+    # An exact fit has its own warning, and the errors of a survey of everyone are truly zero.
+    if EXACT_FIT in model.notes or not (dispersion > 0 and 0 < squares.sum() < np.inf):
+        return False
+    if (squares * model.wald.inverse.diagonal()).min() < doubt * dispersion / unit**2:
+        return True
+    if levels := model.wald.inverse.levels:
+        own, others = levels.places, levels.others
+        across, core = meat[np.ix_(own, others)], meat[np.ix_(others, others)]
+        n_values = len(own) + 2 * np.count_nonzero(across) + np.count_nonzero(core)
+        if np.count_nonzero(meat) == n_values:  # the levels do not meet here either
+            meat, squares = core - across.T / squares[own] @ across, squares[others]
+    return bool(len(meat) and lapack.dpotrf(meat - np.diag(doubt * squares))[1])
+
+
+def _judged(model: M) -> M:
+    """Take away the errors and tests that are only rounding, and warn of them."""
+    wald = replace(model.wald, shares=())
+    covariance, finite = model.with_wald(wald).covariance, np.isfinite(model.coef)
+    lost, alerts = covariance.is_cancelled(model.contrasts) & finite, []
+    slopes = finite.copy()
+    slopes[model.places(range(model.design.intercept))] = False
+    if lost.any():
+        alerts += warn(
+            f"No standard error or test for {listing(compress(model.terms, lost))}: the robust "
+            f"variance is {ONLY_ROUNDING}",
+            kind="zero_variance",
+        )
+    if not lost[slopes].any() and covariance.is_untestable_jointly(model.contrasts[slopes]):
+        alerts += warn(
+            f"No joint test of all terms: the robust variance of some contrast is {ONLY_ROUNDING}",
+            kind="zero_joint_variance",
+        )
+    wald = replace(wald, untestable=tuple(np.flatnonzero(lost).tolist()))
+    return replace(model.with_wald(wald), notes=(*model.notes, *alerts))
 
 
 def _meat(

@@ -17,7 +17,7 @@ from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
 from betahat.results.linear_model import LinearModel
 from betahat.results.wild_tests import WildTests
-from betahat.vcov.wald import exponentiated, wald_columns
+from betahat.vcov.wald import ONLY_ROUNDING, exponentiated, wald_columns
 from betahat.vcov.wild_bootstrap import WildBootstrap
 
 if TYPE_CHECKING:
@@ -170,10 +170,12 @@ def require_regular(fit: LinearModel, chi_squared: float, contrasts: Floats) -> 
     if not np.isnan(chi_squared) and wald.df_denominator(df) > 0:
         return
     if wald.df_denominator(df) > 0 and fit.covariance.is_untestable_jointly(contrasts):
+        names = listing(_at_fault(fit, contrasts))
         raise BetahatError(
-            f"There are too few rows or clusters behind {listing(_at_fault(fit, contrasts))}: what "
-            "is tested rests on only one or two clusters, or is the same in all. Leave that out, "
-            "or add clusters."
+            f"There are too few rows or clusters behind {names}: what is tested rests on only one "
+            "or two clusters, or is the same in all. Leave that out, or add clusters."
+            if fit.covariance.has_clusters
+            else f"No test of {names}: the robust variance of what is tested is {ONLY_ROUNDING}"
         )
     raise BetahatError(
         f"The fit's errors ({wald.errors}) cannot judge {counted(df, 'restriction')} at once. "

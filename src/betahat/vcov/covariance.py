@@ -25,6 +25,7 @@ class Covariance:
     wald: Wald
     coefficients: Coefficients
     dispersion: float  # roughly, of the rows' scores about their information
+    n_rows: int
 
     @cached_property
     def matrix(self) -> Floats:
@@ -73,7 +74,7 @@ class Covariance:
         """Return the variance of one equation's linear predictor in each row."""
         working = self.coefficients.basis.apply(block)
         variances = np.maximum(working.quadratic(self.wald.covariance), 0.0)
-        if self.wald.untestable or self.wald.shares:
+        if self.wald.shares or self._may_cancel:
             for start in range(0, len(block), tuning.CONTRASTS_JUDGED):
                 some = np.arange(start, min(start + tuning.CONTRASTS_JUDGED, len(block)))
                 variances[some[self.is_untestable(working.toarray(some))]] = np.nan
@@ -132,23 +133,37 @@ class Covariance:
             return np.nan
         return wald_statistic(coef[places], wald.compact.between(compacted(contrasts)))
 
-    # Clustered errors that rest on too few clusters.
+    # Errors that rest on too few clusters, or are only rounding.
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether a missing test is down to clusters, which includes a survey's."""
+        return bool(self.coefficients.design.roles.clusters)
+
+    @property
+    def has_zero_variances(self) -> bool:
+        """Whether errors without clusters may be only rounding for some contrast."""
+        return self.wald.shares is not None and not self.has_clusters
+
+    @property
+    def _may_cancel(self) -> bool:
+        return bool(self.wald.untestable) or self.has_zero_variances
 
     def is_untestable(self, contrasts: Matrix) -> Bools:
-        """Mark the contrasts whose clustered errors rest on too few clusters."""
+        """Mark the contrasts whose errors rest on too few clusters, or are only rounding."""
         wald, lost = self.wald, np.zeros(contrasts.shape[0], bool)
-        if wald.shares or wald.untestable:
+        if wald.shares or self._may_cancel:
             contrasts = compacted(contrasts)
         if wald.shares is None and wald.untestable:
             return np.asarray(quadratic_forms(contrasts, self._untestable_excess) > 0)
         for shares in wald.shares or ():
             lost |= shares.too_few(self._equations(contrasts))
-        if wald.untestable:
+        if self._may_cancel:
             lost |= self.is_cancelled(contrasts)
         return lost
 
     def is_untestable_jointly(self, contrasts: Floats) -> bool:
-        """Whether too few clusters rule out one test of all the contrasts.
+        """Whether too few clusters, or a variance of zero, rule out one test of all the contrasts.
 
         Only their span is judged, since the rows themselves change with the coding of factors.
         """
@@ -161,21 +176,30 @@ class Covariance:
             return True
         if not wald.is_finite:
             return False
-        excess = Inverse(self._above_rounding()).between(axes)
+        excess = Inverse(self._above_rounding).between(axes)
         return bool(linalg.lapack.dpotrf(excess.T, overwrite_a=True)[1])  # not positive definite
 
     def is_cancelled(self, contrasts: Matrix) -> Bools:
-        """Mark the contrasts whose scores add up to zero within every cluster."""
-        return np.asarray(quadratic_forms(compacted(contrasts), self._above_rounding()) < 0)
+        """Mark the contrasts whose scores add up to zero within every cluster, or are all zero."""
+        return np.asarray(quadratic_forms(compacted(contrasts), self._above_rounding) < 0)
 
+    @cached_property
     def _above_rounding(self) -> Floats:
-        wald = self.wald
-        return (
-            wald.covariance
-            - tolerances.CLUSTERED_VARIANCE_ROUNDING
-            * (self.dispersion or 1.0)
-            * wald.inverse_information
-        )
+        """A quadratic form: each contrast's variance, less the most that rounding could give it."""
+        wald, dispersion = self.wald, self.dispersion or 1.0
+        covariance, bread = wald.covariance, wald.inverse_information
+        if self.has_clusters:
+            return covariance - tolerances.CLUSTERED_VARIANCE_ROUNDING * dispersion * bread
+        # Clusters' scores cancel before they are squared. Rows' are squared first, so a contrast c
+        # has the rounding of the sums (c @ bread)² @ diag(meat) and c² @ diag(covariance).
+        meat = np.abs(quadratic_forms(wald.inverse.undone(), covariance))
+        of_rows = min(tolerances.MEAT_ROUNDING_A_ROW * self.n_rows, tolerances.MEAT_ROUNDING_MOST)
+        half = bread * (-(tolerances.SANDWICH_ROUNDING + of_rows) * meat[:, None])
+        half.flat[:: len(half) + 1] -= tolerances.SCORE_ROUNDING * dispersion
+        excess = wald.inverse @ half
+        excess += covariance
+        excess.flat[:: len(excess) + 1] -= tolerances.SANDWICH_ROUNDING * abs(covariance.diagonal())
+        return excess
 
     def _equations(self, contrasts: Matrix) -> list[Matrix]:
         """Split contrasts by equation, leaving out any cutpoints."""

@@ -20,6 +20,11 @@ from betahat.vcov.cluster_shares import ClusterShares
 
 EXACT_FIT = "The fit is exact, so standard errors and tests reflect only rounding."
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
+# Why errors without clusters can be missing, and the way out.
+ONLY_ROUNDING = (
+    "zero but for rounding, as when levels have one row or a constant response. Merge such "
+    "levels, or add rows."
+)
 
 _LARGEST = 1e300  # with room to spare in a float64
 
@@ -43,9 +48,10 @@ class Wald:
     scale: float = 1.0  # times `inverse`, this gives the classical covariance
     errors: str = "classical"  # how `covariance` was estimated, in words
     sandwich: Floats | None = None  # the covariance, if it was estimated in another way
-    untestable: tuple[int, ...] = ()  # coefficients whose clustered errors rest on too few clusters
+    untestable: tuple[int, ...] = ()  # coefficients with too few clusters, or errors of rounding
     is_clustered: bool = False  # then `df` is the number of clusters less one
     # For each column of clusters in which some weigh heavily; None where that is not known.
+    # Without clusters it is empty if some variance may be only rounding, and otherwise None.
     shares: tuple[ClusterShares, ...] | None = None
     satterthwaite: Satterthwaite | None = None
     lags: int | None = None  # of HAC errors

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from betahat.base.display import Summary, number
+from betahat.base.errors import listing
 from betahat.inference.anova.term_tests import own_tests
 from betahat.results.linear_model import LinearModel
+from betahat.vcov.wald import ONLY_ROUNDING
 
 _CHI_SQUARED = "chi-squared, with the degrees of freedom in df"
 _TYPES = {
@@ -26,6 +28,14 @@ def terms_heading(model: LinearModel, kind: str, columns: Mapping[str, Sequence[
         f"{number(df_denominator)} degrees of freedom."
         for row, (_, df, df_denominator, _) in own_tests(model).items()
     ]
+    if model.has("wald") and model.covariance.has_zero_variances:
+        rows = zip(columns["term"], columns["df"], columns["statistic"], strict=True)
+        terms = {item.name for item in model.design.layout.terms}
+        if lost := [term for term, df, value in rows if term in terms and df and np.isnan(value)]:
+            notes.append(
+                f"No test of {listing(lost)}: the robust variance of some contrast is "
+                f"{ONLY_ROUNDING}"
+            )
     if model.has("smooths"):
         notes.append("Smooths are kept in every test. Their own tests are approximate.")
     return Summary(_title(model, model.tests_by_deviance), facts, notes=notes)

@@ -13,7 +13,7 @@ from betahat.inference.effects.average_predictions import df_of
 from betahat.linalg.matrices import Matrix, compacted, scale_rows
 from betahat.results.absorbed import EffectSums
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.wald import critical_values
+from betahat.vcov.wald import ONLY_ROUNDING, critical_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +142,16 @@ class Estimates:
         if self.effects:
             unknown = self.effects.is_unknown(self.gradients) & ~undetermined
         separated = np.isnan(self.std_error) & ~undetermined & ~untestable
+        has_clusters = bool(self.model.design.roles.clusters)
         causes: dict[str, Bools] = {
             f"A {noun} is NaN where the data lacks a combination of levels or cannot tell terms "
             "apart, or where its scale has no such value. Drop terms, merge levels, or choose "
             "levels with at=.": undetermined,
             f"A {noun} that rests on only one or two clusters has no standard error. Testing it "
-            "takes more clusters.": untestable,
+            "takes more clusters.": untestable & has_clusters,
+            f"A {noun} has no standard error where its robust variance is {ONLY_ROUNDING}": (
+                untestable & (not has_clusters)
+            ),
             f"A {noun} has no standard error where it depends on the average fixed effect, whose "
             "error the fit's clusters or vcov cannot show. Pairs within the same levels, on the "
             "link's scale, do not depend on it.": unknown,

@@ -43,7 +43,7 @@ from betahat.linalg.matrices import Matrix, scale_rows, stack_rows
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
-from betahat.vcov.wald import estimates_grid, exponentiated, wald_columns
+from betahat.vcov.wald import ONLY_ROUNDING, estimates_grid, exponentiated, wald_columns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -236,10 +236,12 @@ def marginal_effects(
             "among them without a slope. Drop terms, or for logit use firth=True."
         )
     if untestable := dict.fromkeys(terms[is_untestable]):
-        notes.append(
-            f"No standard error for some effects of {listing(untestable)}: they rest on only one "
-            "or two clusters. Testing them takes more clusters."
+        reason = (
+            "they rest on only one or two clusters. Testing them takes more clusters."
+            if model.covariance.has_clusters
+            else f"their robust variance is {ONLY_ROUNDING}"
         )
+        notes.append(f"No standard error for some effects of {listing(untestable)}: {reason}")
     warn(*notes)
     labels = [group for group in groups for _ in contrasts] * n_means
     return MarginalEffects(

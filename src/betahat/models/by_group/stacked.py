@@ -160,6 +160,10 @@ def fit_stacked(
     if kind and sandwich is not None:
         sandwich *= sandwich_correction(vcov, kind, totals.nobs, df)[:, None, None]
         variances = sandwich.diagonal(axis1=1, axis2=2)
+        # In some direction, the variance may be only rounding.
+        doubt = tolerances.STACKED_SANDWICH * np.fmax(maxima.deviance, 1e-3 * maxima.null_deviance)
+        excess = sandwich - (doubt / df)[:, None, None] * maxima.inverse
+        is_sound &= (invert_stack(excess, ~empty)[1] | empty).all(axis=1)
     is_in_range = np.abs(np.log(variances)) < np.log(tolerances.STACKED_VARIANCE)
     is_sound &= (is_in_range | empty).all(axis=1)
 

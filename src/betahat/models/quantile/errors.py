@@ -101,7 +101,7 @@ def with_density_errors(
     def scores(block: Block) -> Scores:
         return model.scores_of(target(block) - block.dot(coef[None]), block)
 
-    model = with_errors(model, working, scores, Inverse(shifts @ axes.T))
+    model = with_errors(model, working, scores, Inverse(shifts @ axes.T), is_whole=False)
     # The fit passes through the rows that show no density, so their signs show no variance either.
     widened = model.wald.covariance + covariance(shifts * borrowed)
     return model.with_wald(replace(model.wald, sandwich=widened))
