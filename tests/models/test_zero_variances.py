@@ -85,10 +85,11 @@ def test_marginal_effects_give_the_reason():
     assert np.flatnonzero(effects.tidy()["std_error"].is_nan()).tolist() == [0]
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("n", [30_000, 1_000_000])
-def test_rounding_that_grows_with_the_rows(n):
-    random = np.random.default_rng(0)
-    g = np.r_[np.repeat([0, 1], 20), random.integers(2, 4, n)]
+def test_rounding_that_grows_with_the_rows(n, seed):
+    random = np.random.default_rng(seed)
+    g = np.r_[np.repeat([0, 1], 100), random.integers(2, 6, n)]
     y = np.where(g < 2, g, random.random(len(g)) < 0.3) * 1.0
     fit = quietly()(bh.ols)("y ~ C(g)", {"g": g, "y": y}, vcov="HC1")
     assert lost(fit) == [0, 1]
@@ -120,9 +121,9 @@ def test_an_exact_fit_keeps_its_own_warning():
 
 @pytest.mark.parametrize("model", ["ols", "poisson"])
 def test_groups_get_what_they_would_alone(model):
-    parts = [table(lone, seed=k) for k, lone in enumerate([(0, 1), (), (2, 4), (0,), ()])]
+    parts = [table(lone, seed=k) for k, lone in enumerate([(0, 1), (), (2, 4), *[(0,)] * 8])]
     data = pl.concat(part.with_columns(k=k) for k, part in enumerate(parts))
     fits = quietly()(bh.fit)("y ~ g", data, model, vcov="HC1", by="k")
     alone = [quietly()(bh.fit)("y ~ g", part, model, vcov="HC1") for part in parts]
     assert_allclose(fits.tidy()["std_error"], np.concatenate([own.std_error for own in alone]))
-    assert_allclose([fits[k].p_value for k in range(5)], [own.p_value for own in alone], rtol=1e-6)
+    assert_allclose([fits[k].p_value for k in range(11)], [own.p_value for own in alone], rtol=1e-6)
