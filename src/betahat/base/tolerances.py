@@ -84,6 +84,7 @@ LARGE_FIT_ROWS = 500_000
 NEWTON_STEP_WHEN_LARGE = 2e-6
 # The least share of a step that the next one is assumed to be.
 NEWTON_FASTEST_RATE = 0.01
+NEWTON_MOST_FALL = 100  # that a step may promise, as a multiple of the whole objective
 LOSS_ROUNDING = 1e-11  # as a share of a loss
 # A decrement at which, with no separation, the maximum has been reached.
 FLAT_DECREMENT = 1e-11
@@ -115,6 +116,8 @@ SEPARATION_MOST_ROUNDS = 60
 SEPARATION_STALL = 1e-3
 # Finite coefficients stand in for infinite ones within this loss for each row.
 SEPARATED_LIMIT_LOSS = 1e-9
+# The made-up rows that show which comparisons are determined, and more for each separated column.
+STAND_IN_ROWS, STAND_IN_ROWS_A_COLUMN = 20_000, 50
 
 # --- Robust fits ----------------------------------------------------------------------------------
 
@@ -175,6 +178,7 @@ PATH_EXACT_FIT = 1e-10
 # This share of the diagonal is added to each system, so that duplicate columns have a solution. It
 # shortens a step, and does not move the minimum.
 ACTIVE_SET_DAMPING = 1e-12
+ACTIVE_SET_FLAT = 1e-200  # a smaller curvature counts as none, since its damping could underflow
 # A slope is zero if it is this small beside the terms that were added to make it.
 ACTIVE_SET_ZERO_SLOPE = 1e-13
 # A lasso takes two columns as equal if they differ by less than this share.

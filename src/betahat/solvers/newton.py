@@ -17,8 +17,6 @@ from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.families.loss import Point
 
-_MOST_FALL = 100  # that a step may promise, as a multiple of the whole objective
-
 
 class Points(NamedTuple):
     """The losses and gradients of some problems, and the Hessians that were asked for."""
@@ -160,7 +158,7 @@ def minimize(
         if scales is None:
             lengths = np.sqrt(decrements / unit)
             # Rows that are fitted exactly have no curvature, and let a step go beyond any halving.
-            most = _MOST_FALL * (unit + np.abs(ceiling[live]))
+            most = tolerances.NEWTON_MOST_FALL * (unit + np.abs(ceiling[live]))
             if (decrements > most).any():
                 step *= np.minimum(1.0, most / decrements)[:, None]
         else:

@@ -14,7 +14,6 @@ from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.errors import ConvergenceError
 
 PROHIBITIVE = 1e150  # a lasso that holds its coefficient at zero
-_FLAT = 1e-200  # a smaller curvature counts as none, since its damping could underflow
 
 
 class Penalty(NamedTuple):
@@ -158,7 +157,7 @@ def minimize_quadratics(
     """
     coef, gradient, (lasso, ridge), width = coef.copy(), gradient.copy(), penalty, coef.shape[1]
     squares = hessians.diagonal(0, 1, 2)
-    squares = np.where(squares > _FLAT, squares, 1.0)
+    squares = np.where(squares > tolerances.ACTIVE_SET_FLAT, squares, 1.0)
     live, may_admit, first = np.arange(len(coef)), np.zeros(len(coef), bool), None
     for _ in range(4 * width):
         at, charges, each = coef[live], lasso[live], np.arange(len(live))
