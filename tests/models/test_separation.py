@@ -176,3 +176,44 @@ def test_a_level_with_no_events_has_no_slope_of_its_own(g, empty):
     bh.plot.dose_response(fit, rows, "x", exponentiate=False, ax=(ax := Figure().add_subplot()))
     curves = [line.get_ydata() for line in ax.lines[2:-1]]
     assert [np.isfinite(own).any() for own in curves] == np.isfinite(slopes).tolist()
+
+
+def two_empty_factors(offset=0.0):
+    """Return counts with no events where g is 0 or 1, or h is 0, and the other rows."""
+    rng, index = np.random.default_rng(0), np.arange(600)
+    g, h, x = index % 5, index // 5 % 3, rng.normal(size=600)
+    kept, y = (g > 1) & (h > 0), rng.poisson(np.exp(0.3 * x + 0.2 * g))
+    rows = pl.DataFrame({"y": y * kept, "g": g, "h": h, "rare": 1.0 * (h == 0), "x": x + offset})
+    return rows.with_columns(unit=index // 15 % 4), kept
+
+
+@pytest.mark.parametrize("g", ["C(g)", "C(g, poly)", "C(g, sum)"])
+@pytest.mark.parametrize(
+    ("rest", "offset"),
+    [(" + C(h) + x", 0), (" + rare + x", 0), (" * x + C(h)", 2000), (" + C(h) + x | unit", 0)],
+)
+def test_levels_with_events_are_compared_beside_a_second_separated_factor(g, rest, offset):
+    rows, kept = two_empty_factors(offset)
+    others, at = rows.filter(kept), {"x": offset}
+    with quietly():
+        fit = bh.poisson(f"y ~ {g}{rest}", rows)
+        found = bh.means(fit, rows, "g", at=at).pairs()
+        fit = bh.poisson(f"y ~ C(g){rest}", others)
+        expected = bh.means(fit, others, "g", at=at).pairs()
+    assert_allclose(found.estimate[-3:], expected.estimate, rtol=1e-6, equal_nan=False)
+    if "|" not in rest:  # where the rows that are left out change the degrees of freedom
+        assert_allclose(found.std_error[-3:], expected.std_error, rtol=1e-6)
+    assert np.isnan(found.std_error[:-3]).all()
+
+
+@pytest.mark.parametrize("g", ["C(g)", "C(g, poly)", "C(g, sum)", "C(g, ref=3)"])
+def test_an_event_study_needs_events_in_the_period_and_its_reference(g):
+    rows, kept = two_empty_factors()
+    slopes = np.asarray(bh.poisson("y ~ C(g) + C(h) + x:C(g)", rows.filter(kept)).coef)[-3:]
+    with quietly():
+        fit = bh.poisson(f"y ~ x * {g} + C(h)", rows)
+    bh.plot.event_study(fit, "x:g", reference=2, ax=(ax := Figure().add_subplot()))
+    assert_allclose(ax.lines[2].get_ydata(), [np.nan, np.nan, *slopes - slopes[0]], atol=1e-8)
+    for reference in (0, 1):
+        with pytest.raises(bh.BetahatError, match="determines no period's effect"):
+            bh.plot.event_study(fit, "x:g", reference=reference)

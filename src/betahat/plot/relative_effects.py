@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from betahat.base.arrays import Array, Bools, Floats
+from betahat.base.arrays import Array, Floats
 from betahat.base.errors import BetahatError, LimitError, listing, quoted, require_share
 from betahat.base.keywords import as_list, checks_keywords
 from betahat.base.levels import Label, label_text, order_labels
@@ -86,8 +86,7 @@ def event_study(
     if (reference := label_text(reference)) not in texts:
         raise BetahatError(f"reference={reference} is no period. Choose from {listing(texts)}.")
     base, columns = texts.index(reference), _treatment_columns(item, time, periods)
-    apart = _are_separated_from(model, time, periods, base)
-    curves = _period_effects(model, item, columns - columns[base], level, apart)
+    curves = _period_effects(model, item, columns - columns[base], level)
     shown = np.isfinite([curve.values for curve in curves]).any(axis=0)
     if shown.sum() < 2:
         raise BetahatError(
@@ -332,22 +331,7 @@ def _treatment_columns(item: Placed, time: Variable, periods: Sequence[Label]) -
     return total
 
 
-def _are_separated_from(
-    model: LinearModel, time: Variable, periods: Sequence[Label], base: int
-) -> Bools:
-    """Mark the periods whose untreated rows separation drives apart from those of the base."""
-    apart = np.zeros(len(periods), bool)
-    for item in model.design.layout.terms:
-        if (limit := model.limit) and [x.expr for x in item.variables] == [time.expr]:
-            columns = _treatment_columns(item, item.variables[0], periods)
-            moves = limit.direction[:, item.columns] @ (columns - columns[base]).T
-            apart |= (np.abs(moves) > limit.tolerance).any(axis=0)
-    return apart
-
-
-def _period_effects(
-    model: LinearModel, item: Placed, changes: Floats, level: float, apart: Bools
-) -> list[Curve]:
+def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: float) -> list[Curve]:
     """Estimate contrasts of a term's columns in each equation; NaN where they are not estimable."""
     whole = np.zeros((len(changes), model.design.width))
     whole[:, item.columns] = changes
@@ -358,5 +342,5 @@ def _period_effects(
         # Where one class runs off, the odds between two that vanish may be anything.
         moves = np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance
         values[:, moves.any(axis=0)] = np.nan
-        blank_separated(model, values, apart, working, np.abs(working))
+        blank_separated(model, values, True, working, np.abs(working))
     return with_bands(model, "", values, working, level)

@@ -305,24 +305,18 @@ def effect_curves(
     rows, centre = grid.toarray(), own.tdot(weights)
     changes = model.basis.of_rows(rows - centre)
     if model.limit:
-        at_limit = _is_at_limit(model, grid) | (weights @ _is_at_limit(model, own) > 0)
+        at_limit = model.is_at_limit(grid) | (weights @ model.is_at_limit(own) > 0)
         sizes = np.abs(changes) + np.abs(model.basis.of_rows(rows))
         blank_separated(model, values, at_limit, changes, sizes)
     return with_bands(model, name, values, changes, level)
 
 
-def _is_at_limit(model: LinearModel, block: Block) -> Bools:
-    if model.mean_labels:
-        return np.asarray((model.mean(block) == 0).any(axis=0))
-    return np.isinf(model.eta(block))
-
-
 def blank_separated(
-    model: LinearModel, values: Floats, at_limit: Bools, changes: Floats, sizes: Floats
+    model: LinearModel, values: Floats, at_limit: Bools | bool, changes: Floats, sizes: Floats
 ) -> None:
     """Set (equations, points) values to NaN, in place, where separation leaves them open."""
     for equation, own in enumerate(values):
-        own[at_limit & model.coefficients.needs_separated(changes, sizes, equation)] = np.nan
+        own[at_limit & model.leaves_open(changes, sizes, equation)] = np.nan
 
 
 def with_bands(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
 from betahat.base.errors import counted
@@ -21,7 +22,9 @@ from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
 from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Scores, SeparatingDirection
+from betahat.linalg.matrices import Matrix
 from betahat.results.model import Columns, Model, Needs
+from betahat.results.open_directions import open_directions
 from betahat.results.parts import MarginalLikelihood, MaximumLikelihood, Part, Parts, refusal
 from betahat.results.random_effects import RandomEffects
 from betahat.results.smooths import Smooths
@@ -273,6 +276,26 @@ class LinearModel(Model):
         return SeparatingDirection(
             np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance
         )
+
+    def is_at_limit(self, block: Block) -> Bools:
+        """Mark the rows with a mean at its limit, or with none."""
+        if self.mean_labels:
+            return np.asarray(~(self.mean(block) > 0).all(axis=0))
+        return ~np.isfinite(self.eta(block))
+
+    def leaves_open(self, contrasts: Matrix, sizes: Matrix, equation: int = 0) -> Bools:
+        """Mark the contrasts of one equation that some direction of separation moves.
+
+        Among rows at their limits such a contrast may be anything, even if `limit` leaves it
+        still. `sizes` are those of the terms that were summed in each.
+        """
+        axes = self._open_directions[equation].T
+        excess = abs(contrasts @ axes) - tolerances.SEPARATION_SAME_DIRECTION * (sizes @ abs(axes))
+        return np.asarray((excess > 0).sum(axis=1) > 0)
+
+    @cached_property
+    def _open_directions(self) -> list[Matrix]:
+        return open_directions(self.coefficients, self.is_at_limit)
 
     # Predictions.
 

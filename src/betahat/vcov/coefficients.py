@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from betahat import engine
-from betahat.base import tolerances, tuning
+from betahat.base import tuning
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding
-from betahat.linalg.matrices import Matrix, compacted
 from betahat.solvers.basis import Basis
 
 
@@ -73,25 +72,6 @@ class Coefficients:
         """The names of the coefficients that separation leaves without a finite estimate."""
         terms = self.terms
         return [terms[place] for place in np.flatnonzero(~np.isfinite(self.coef) & ~self.aliased)]
-
-    def needs_separated(self, contrasts: Matrix, sizes: Matrix, equation: int = 0) -> Bools:
-        """Mark the contrasts of one equation that involve a coefficient with no finite estimate.
-
-        Among rows at their limits such a contrast may be anything, even if the chosen direction
-        of separation leaves it still. `sizes` are those of the terms that were summed in each.
-        """
-        axes = self._separated_axes[equation].T
-        excess = abs(contrasts @ axes) - tolerances.SEPARATION_MARGIN * (sizes @ abs(axes))
-        return np.asarray((excess > 0).sum(axis=1) > 0)
-
-    @cached_property
-    def _separated_axes(self) -> list[Matrix]:
-        """For each equation, how each separated coefficient moves the working ones."""
-        columns = np.arange(self.design.width)
-        slopes = columns[int(self.design.intercept) :]  # an intercept cancels in a comparison
-        marks = (~np.isfinite(self.coef) & ~self.aliased)[self.places(slopes.tolist())]
-        units = (np.equal.outer(slopes[own], columns) for own in np.split(marks, len(self.centred)))
-        return [compacted(self.basis.to_working(self.design.to_centred(1.0 * x))) for x in units]
 
     @cached_property
     def contrasts(self) -> Floats:

@@ -128,7 +128,7 @@ class Estimates:
         if (is_infinite := np.abs(self.separation) > 1).any():
             own = np.flatnonzero((abs(weights) @ is_infinite > 0) & (np.abs(found.separation) <= 1))
             rows, chosen = self.gradients[:, : self.model.rank], weights.tocsr()[own]
-            lost = self.model.coefficients.needs_separated(chosen @ rows, abs(chosen) @ abs(rows))
+            lost = self.model.leaves_open(chosen @ rows, abs(chosen) @ abs(rows))
             found.non_estimability[own[lost]] = np.inf
         return found
 
