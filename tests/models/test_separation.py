@@ -2,6 +2,7 @@
 
 import warnings
 
+import databases
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +12,7 @@ from scipy.optimize import linprog
 from support import in_batches, quietly
 
 import betahat as bh
+from betahat.base import tuning
 
 
 def limits_by_linear_programs(x, y, n_classes):
@@ -217,3 +219,66 @@ def test_an_event_study_needs_events_in_the_period_and_its_reference(g):
     for reference in (0, 1):
         with pytest.raises(bh.BetahatError, match="determines no period's effect"):
             bh.plot.event_study(fit, "x:g", reference=reference)
+
+
+def lone_site(offset=0.0):
+    """Return rows in which group c is always of the lowest class, and alone has site s."""
+    rng, index = np.random.default_rng(0), np.arange(360)
+    g, site = np.array([*"abc"])[index % 3], np.array([*"pqrs"])[index // 3 % 4]
+    y = rng.integers(3, size=360) * (g != "c")
+    rows = {"y": y, "g": g, "site": site, "x": rng.normal(size=360) + offset, "unit": index // 60}
+    return pl.DataFrame(rows).filter((site != "s") | (g == "c"))
+
+
+@pytest.mark.parametrize("site", ["site", "C(site, ref='s')", "C(site, poly)"])
+@pytest.mark.parametrize(
+    ("model", "formula", "offset"),
+    [
+        (bh.logit, "I(y > 0) ~ g + {} + x", 0),
+        (bh.logit, "I(y > 0) ~ g + {} + x + I(x**2)", 1e4),
+        (bh.poisson, "y ~ g * x + {}", 1e6),
+        (bh.multinomial, "y ~ g + {} + x", 0),
+        (bh.ordinal, "y ~ g + {} + x", 0),
+    ],
+)
+def test_a_row_is_predicted_only_if_the_data_determine_it(model, formula, offset, site, tmp_path):
+    rows = lone_site(offset)
+    new = pl.DataFrame({"g": [*"bbc"], "site": [*"spp"], "x": offset, "id": range(3)})
+
+    def scores(fit, data):
+        return fit.augment(data).select("^(fitted|prob_.*)$").cast(pl.Float64).to_numpy()
+
+    with quietly():
+        bh.save(model(formula.format(site), rows), tmp_path / "model.json")
+        fit = bh.load(tmp_path / "model.json")
+        others = model(formula.format("site"), rows.filter(pl.col("g") != "c"))
+        assert np.isfinite(scores(fit, rows)).all()
+        found = scores(fit, new)
+        assert_allclose(found[1:2], scores(others, new[1:2]), rtol=1e-5, equal_nan=False)
+        for dialect, run in (("sqlite", databases.in_sqlite), ("duckdb", databases.in_duckdb)):
+            by_sql = run(fit.to_sql("rows", dialect, keep="id"), new).sort("id")
+            assert by_sql[:, -1].is_null().to_list() == [True, False, False]
+        assert np.isnan(fit.predict_interval(new, "confidence").to_numpy()[0]).all()
+    assert np.isnan(found[0]).all()
+    assert found[2].min() == 0
+    with pytest.warns(bh.BetahatWarning, match="1 row as missing.*not separated"):
+        scores(fit, new[:2])
+
+
+def test_means_and_groups_leave_open_what_a_prediction_does():
+    rows, new = lone_site(), {"g": [*"bb"], "site": [*"sp"], "x": [0, 0], "unit": [0, 0]}
+    with quietly():
+        fit = bh.poisson("y ~ g + site + x", rows)
+        means = bh.means(fit, rows, "site", at={"g": "b"}).estimate
+        by_unit = bh.poisson("y ~ g + site + x", rows, by="unit").predict(new)
+    assert np.isnan(means).tolist() == [False, False, False, True]
+    assert np.isnan(by_unit).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("most_stacked", [0, 10**9])
+def test_no_effect_is_averaged_over_rows_that_are_left_open(most_stacked, monkeypatch):
+    monkeypatch.setattr(tuning, "EFFECT_STACKED_VALUES", most_stacked)
+    with quietly():
+        fit = bh.poisson("y ~ g + site + x", rows := lone_site())
+        effects = bh.marginal_effects(fit, rows).estimate[2:5]
+    assert np.isnan(effects).tolist() == [False, False, True]

@@ -60,7 +60,7 @@ def test_every_field_and_prediction_comes_back_exactly(name, path):
     document = json.loads(path.read_text(), parse_constant=pytest.fail)
     assert list(document.items())[:4] == [
         ("format", "betahat-model"),
-        ("version", 4),
+        ("version", 5),
         ("model", fit.model),
         ("formula", fit.formula),
     ]

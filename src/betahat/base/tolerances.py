@@ -116,8 +116,6 @@ SEPARATION_MOST_ROUNDS = 60
 SEPARATION_STALL = 1e-3
 # Finite coefficients stand in for infinite ones within this loss for each row.
 SEPARATED_LIMIT_LOSS = 1e-9
-# The made-up rows that show which comparisons are determined, and more for each separated column.
-STAND_IN_ROWS, STAND_IN_ROWS_A_COLUMN = 20_000, 50
 
 # --- Robust fits ----------------------------------------------------------------------------------
 

@@ -28,7 +28,8 @@ from betahat.sources.table import LocalRows, Table
 __all__ = ["LOST_TO_COLLINEARITY", "Scorer", "Unseen", "require_unseen", "why_undetermined"]
 
 LOST_TO_COLLINEARITY = (
-    "they break a dependency among the training columns, so the data does not determine them."
+    "they break a dependency among the training columns (under separation, in the rows that are "
+    "not separated), so the data does not determine them."
 )
 
 _RANGE_CHECK_ROWS = 200
@@ -42,7 +43,8 @@ def why_undetermined(design: Encoding) -> str:
     if design.absorbed:
         return (
             "the data does not identify their fixed effects. A level was dropped, no rows connect "
-            "their levels, or they change a column that the effects absorbed."
+            "their levels, or they change a column that the effects absorbed (under separation, "
+            "in the rows that are not separated)."
         )
     if design.by:
         return f"their group has no fit, or {LOST_TO_COLLINEARITY}"

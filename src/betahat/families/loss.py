@@ -26,7 +26,7 @@ class SeparatingDirection:
 
     def scores(self, block: Block) -> Floats:
         """Return how fast each equation moves along it, as (equations, rows)."""
-        scores = block.dot(self.direction)
+        scores = block.dot(self.direction[:, : block.width])
         for effects, codes in zip(self.effects, block.absorbed, strict=False):
             scores += effects.take(codes)
         return scores
@@ -35,6 +35,19 @@ class SeparatingDirection:
         """Mark, as (outcomes, rows), where the probability goes to zero."""
         scores = with_baseline(self.scores(block))
         return np.asarray(scores < scores.max(axis=0) - self.tolerance)
+
+    def shifts(self, other: "SeparatingDirection", block: Block) -> Floats:
+        """Return how far `other` moves each row's odds among the outcomes that stay possible."""
+        own, theirs, total = self.scores(block), other.scores(block), np.zeros(len(block))
+        for cut, other_cut in zip(self.cuts(block.width), other.cuts(block.width), strict=True):
+            speeds, moves = with_baseline(own - cut), with_baseline(theirs - other_cut)
+            moves -= moves[speeds.argmax(axis=0), np.arange(len(block))]
+            total += np.abs(moves).sum(axis=0, where=speeds >= speeds.max(axis=0) - self.tolerance)
+        return total
+
+    def cuts(self, width: int) -> list[float]:
+        """Return how fast each cutpoint moves. The first, which most models have alone, is held."""
+        return [0.0, *self.direction[0, width:]]
 
 
 def with_baseline(scores: Floats) -> Floats:

@@ -76,7 +76,8 @@ class MultinomialModel(LinearModel, ClassModel):
         return log_odds(block, self.centred, self.limit)[self.class_to_equation]
 
     def mean(self, block: Block) -> Floats:
-        return self.basis.blank_undetermined(block, softmax(self.log_odds(block)))
+        probabilities = softmax(self.log_odds(block))
+        return self.blank_open(block, self.basis.blank_undetermined(block, probabilities))
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
         probabilities, working = self.score(block), self.basis.apply(block)

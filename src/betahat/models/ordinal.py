@@ -109,7 +109,7 @@ class OrdinalModel(LinearModel, ClassModel):
 
     def mean(self, block: Block) -> Floats:
         probabilities = self.likelihood.class_probabilities(self._distances(block))
-        return self.basis.blank_undetermined(block, probabilities)
+        return self.blank_open(block, self.basis.blank_undetermined(block, probabilities))
 
     def mean_gradient(self, block: Block, weights: Floats) -> Floats:
         distances = self._distances(block)

@@ -27,7 +27,6 @@ from betahat.plot.predictors import find_predictor, predictors_of, synthetic_row
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.plot.term_effects import (
     anchored,
-    blank_separated,
     drift,
     effect_curves,
     effect_unit,
@@ -342,5 +341,5 @@ def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: fl
         # Where one class runs off, the odds between two that vanish may be anything.
         moves = np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance
         values[:, moves.any(axis=0)] = np.nan
-        blank_separated(model, values, True, working, np.abs(working))
+        values[model.leaves_open(whole)] = np.nan
     return with_bands(model, "", values, working, level)

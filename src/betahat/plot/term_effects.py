@@ -304,19 +304,8 @@ def effect_curves(
     # Subtracting before columns are mixed leaves exact zeros in those that are held.
     rows, centre = grid.toarray(), own.tdot(weights)
     changes = model.basis.of_rows(rows - centre)
-    if model.limit:
-        at_limit = model.is_at_limit(grid) | (weights @ model.is_at_limit(own) > 0)
-        sizes = np.abs(changes) + np.abs(model.basis.of_rows(rows))
-        blank_separated(model, values, at_limit, changes, sizes)
+    values[model.leaves_open(rows - centre)] = np.nan
     return with_bands(model, name, values, changes, level)
-
-
-def blank_separated(
-    model: LinearModel, values: Floats, at_limit: Bools | bool, changes: Floats, sizes: Floats
-) -> None:
-    """Set (equations, points) values to NaN, in place, where separation leaves them open."""
-    for equation, own in enumerate(values):
-        own[at_limit & model.leaves_open(changes, sizes, equation)] = np.nan
 
 
 def with_bands(

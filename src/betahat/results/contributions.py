@@ -35,7 +35,7 @@ def link_values(model: Model, data: object, unseen: Unseen) -> Floats:
         values[places] = linear
         if model.limit:
             values[model.mean(block) == 0] = -np.inf
-        return np.where(np.isnan(linear[0]), np.nan, values)
+        return model.blank_open(block, np.where(np.isnan(linear[0]), np.nan, values))
 
     return _run(scorer, by_class, scorer.size, data).T
 

@@ -327,6 +327,7 @@ class GroupedModel(Model):
             centred=np.zeros((1, width)),
             basis=Basis.plain(width),
             limit=None,
+            open_direction=None,
         )
 
     # Tables.

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
 from betahat.base.errors import counted
@@ -22,9 +21,7 @@ from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
 from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Scores, SeparatingDirection
-from betahat.linalg.matrices import Matrix
 from betahat.results.model import Columns, Model, Needs
-from betahat.results.open_directions import open_directions
 from betahat.results.parts import MarginalLikelihood, MaximumLikelihood, Part, Parts, refusal
 from betahat.results.random_effects import RandomEffects
 from betahat.results.smooths import Smooths
@@ -55,6 +52,9 @@ class LinearModel(Model):
     centred: Floats  # (equations, terms), all finite; see `Coefficients`
     basis: Basis
     limit: SeparatingDirection | None = None  # under separation, in the centred columns
+    # A random direction that moves no row short of its limit. What it moves, and `limit` does not,
+    # the data leave open. Formats 1 to 4 have none.
+    open_direction: SeparatingDirection | None = None
     parts: Parts = field(default_factory=Parts)
 
     # The parts. Reading one that is absent is refused, in case a verb forgot to require it.
@@ -164,6 +164,10 @@ class LinearModel(Model):
         require(len(design.absorbed) == 1 or not design.conditional, "it has no one set of strata")
         if self.effects:
             self.effects.require_sound(design, self.limit)
+            self.effects.require_sound(design, self.open_direction)
+        if own := self.open_direction:
+            require(self.limit is not None, "it lacks its direction of separation")
+            require_shapes(own, direction=(n_equations, design.width + n_extra))
         require(bool(self.parts.random) == bool(design.random), "it lacks its random effects")
         if self.parts.random:
             self.random.require_sound(design, rank)
@@ -277,25 +281,17 @@ class LinearModel(Model):
             np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance
         )
 
-    def is_at_limit(self, block: Block) -> Bools:
-        """Mark the rows with a mean at its limit, or with none."""
-        if self.mean_labels:
-            return np.asarray(~(self.mean(block) > 0).all(axis=0))
-        return ~np.isfinite(self.eta(block))
+    def leaves_open(self, contrasts: Floats) -> Bools:
+        """Mark, as (equations, contrasts), those of the design's columns that separation frees."""
+        if (own := self.open_direction) is None:
+            return np.zeros((len(self.centred), len(contrasts)), bool)
+        return np.abs(own.direction[:, : self.design.width] @ contrasts.T) > own.tolerance
 
-    def leaves_open(self, contrasts: Matrix, sizes: Matrix, equation: int = 0) -> Bools:
-        """Mark the contrasts of one equation that some direction of separation moves.
-
-        Among rows at their limits such a contrast may be anything, even if `limit` leaves it
-        still. `sizes` are those of the terms that were summed in each.
-        """
-        axes = self._open_directions[equation].T
-        excess = abs(contrasts @ axes) - tolerances.SEPARATION_SAME_DIRECTION * (sizes @ abs(axes))
-        return np.asarray((excess > 0).sum(axis=1) > 0)
-
-    @cached_property
-    def _open_directions(self) -> list[Matrix]:
-        return open_directions(self.coefficients, self.is_at_limit)
+    def blank_open(self, block: Block, values: Floats) -> Floats:
+        """Set values to NaN, in place, for the rows whose prediction separation leaves open."""
+        if self.limit and (own := self.open_direction):
+            values[..., self.limit.shifts(own, block) > own.tolerance] = np.nan
+        return values
 
     # Predictions.
 
@@ -348,7 +344,7 @@ class LinearModel(Model):
     def eta(self, block: Block, *, keep_ties: bool = False) -> Floats:
         """Return the one linear predictor: infinite where separated, NaN where not determined."""
         (values,) = self.linear(block, keep_ties=keep_ties)
-        return to_limit(values, block, self.limit)
+        return self.blank_open(block, to_limit(values, block, self.limit))
 
     def row_variances(self, block: Block) -> Floats:
         """Return the variance of the error in each row's `eta`, random effects included."""

@@ -36,14 +36,17 @@ def at_maximum(found: Optimum, n_equations: int = 1) -> dict[str, Any]:
         coef, extra = np.hsplit(parameters.reshape(n_equations, -1), [found.basis.rank])
         return [found.basis.to_design(coef), extra]
 
-    limit = found.limit
-    if isinstance(found, AbsorbedOptimum):
-        limit = found.design_limit()
-    elif limit:
-        limit = SeparatingDirection(np.hstack(in_centred_columns(limit.direction)), limit.tolerance)
+    def stored(own: SeparatingDirection) -> SeparatingDirection:
+        if isinstance(found, AbsorbedOptimum):
+            return found.for_all_levels(own)
+        return replace(own, direction=np.hstack(in_centred_columns(own.direction)))
+
     centred, extra = in_centred_columns(found.parameters)
     coef = np.full(centred.size + extra.size, np.nan)
-    return {"coef": coef, "centred": centred, "basis": found.basis, "limit": limit}
+    fields = {"coef": coef, "centred": centred, "basis": found.basis}
+    if own := found.separation:
+        return fields | {"limit": stored(own.limit), "open_direction": stored(own.open_direction)}
+    return fields
 
 
 def class_parts(found: Optimum, rows: Rows, null_loss: float, weight_scale: float) -> Parts:

@@ -150,6 +150,8 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         if hasattr(model, "basis") and model.basis.null_vector is not None:
             # Aliased columns count as zero, even in rows that break their dependency.
             model = replace(model, basis=replace(model.basis, null_vector=None))  # type: ignore[call-arg]
+        if isinstance(model, LinearModel) and model.open_direction:  # as `coef_` would predict
+            model = replace(model, open_direction=None)
         if model.design.variables[0].width is None:  # it was fitted on named columns
             columns = self._predictors(X.toarray() if issparse(X) else X)
         else:

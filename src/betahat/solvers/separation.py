@@ -110,6 +110,7 @@ class Separation(NamedTuple):
     """A separating direction in working columns, and what it leaves to be estimated."""
 
     limit: SeparatingDirection
+    open_direction: SeparatingDirection  # see `LinearModel`
     free: Bools  # the coefficients to go on estimating; the rest stay at zero
     start: Floats  # the same fit of the other rows, with only those coefficients
     pairs: Ints  # (classes, classes): rows of the first class that rule out the second
@@ -140,8 +141,7 @@ def find_separation(
         reduce, lambda block: np.ones((len(coef) + 1, len(block)), bool)
     )
     metric = everything / total_weight
-    upper = linalg.cholesky(null.T @ metric @ null)
-    axes = linalg.solve_triangular(upper, null.T, trans="T").T
+    axes = _orthonormal(null, metric)
     guess = axes.T @ metric @ coef.ravel()
     tied = max(tolerances.SEPARATION_MARGIN, float(np.linalg.norm(noise @ np.abs(axes))))
     found = _widest_margin(_Space(reduce, likelihood, axes.reshape(*coef.shape, -1), tied), guess)
@@ -159,7 +159,28 @@ def find_separation(
     start = coef.ravel() - null @ coef.ravel()[fixed]
     limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
     pairs, n_rows = reduce(count)
-    return Separation(wider, ~fixed, start, pairs, n_rows, limits)
+    drawn = _orthonormal(null, metric) @ random_shares(null.shape[1])
+    rounding = max(tolerances.SEPARATION_SAME_DIRECTION, 10 * float(noise @ np.abs(drawn)))
+    left = sparing(reduce, wider, SeparatingDirection(drawn.reshape(coef.shape), rounding))
+    return Separation(wider, left, ~fixed, start, pairs, n_rows, limits)
+
+
+def _orthonormal(null: Floats, metric: Floats) -> Floats:
+    upper = linalg.cholesky(null.T @ metric @ null)
+    return np.asarray(linalg.solve_triangular(upper, null.T, trans="T").T)
+
+
+def random_shares(size: int) -> Floats:
+    """Return shares in which to mix directions, so that the mix moves whatever any of them does."""
+    return np.asarray(np.random.default_rng(0).standard_normal(size) / np.sqrt(size))
+
+
+def sparing(
+    reduce: Reduce, limit: SeparatingDirection, drawn: SeparatingDirection
+) -> SeparatingDirection:
+    """Raise an open direction's tolerance until it is well past the shift of any training row."""
+    squares = reduce(lambda block: float(np.square(limit.shifts(drawn, block)).sum()))
+    return replace(drawn, tolerance=max(drawn.tolerance, 10 * squares**0.5))
 
 
 def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, float]:

@@ -3,7 +3,6 @@
 A field that is new and has a default needs no step here: the reader fills it in.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Saved: TypeAlias = dict[str, Any]
@@ -40,6 +39,10 @@ def _from_version_2(model: str, fit: Saved) -> Saved:
 
 def _from_version_3(model: str, fit: Saved) -> Saved:
     return _with_parts(model, _with_census_apart(_with_typed_fields(fit)))
+
+
+def _from_version_4(model: str, fit: Saved) -> Saved:
+    return fit  # it lacks only `open_direction`
 
 
 def _with_typed_fields(fit: Saved) -> Saved:
@@ -89,7 +92,7 @@ def _renamed(record: Saved, **new_names: str) -> Saved:
     return {new_names.get(name, name): value for name, value in record.items()}
 
 
-_STEPS: list[Callable[[str, Saved], Saved]] = [_from_version_1, _from_version_2, _from_version_3]
+_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4]
 
 VERSION = len(_STEPS) + 1
 

@@ -102,8 +102,8 @@ def run(task: CvTask) -> list[CvResult]:
     if n_unscored := count_unscored(by_setting[0]):
         warnings.append(
             f"Judged {counted(n_unscored, 'held-out row')} by the model with no predictors: a fold "
-            "could not predict them, for a level unseen in its training rows or a dependency among "
-            "their columns."
+            "could not predict them, for a level unseen in its training rows, a dependency among "
+            "their columns, or separation."
         )
     return [CvResult(each, warnings, bool(log.separated)) for each in by_setting]
 

@@ -98,12 +98,17 @@ class EachLevel:
             return
         if limit:
             (first_side,), side_moves = limit.scores(base), self._table(limit.direction[0])
+        if left := model.open_direction:
+            (first_shift,), shifts = left.scores(base), self._table(left.direction[0])
         for some in _runs(np.arange(len(self.levels)), len(base)):
             eta = partners.dot(moves[some])
             eta += first
             if limit:
                 sides = first_side + partners.dot(side_moves[some])
                 eta += np.where(np.abs(sides) > limit.tolerance, np.copysign(np.inf, sides), 0.0)
+            if left:
+                is_open = np.abs(first_shift + partners.dot(shifts[some])) > left.tolerance
+                eta[is_open & np.isfinite(eta)] = np.nan
             means, slopes = means_and_slopes(model, eta)
             yield means @ weights, slopes * weights, np.ones(len(some))
 

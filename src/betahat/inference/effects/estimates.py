@@ -20,7 +20,7 @@ from betahat.vcov.wald import ONLY_ROUNDING, critical_values
 class Estimates:
     """Functions of a model's parameters on the scale of a link, with their gradients.
 
-    All four arrays are linear in a row of the design. So a difference can be determined, or
+    All five arrays are linear in a row of the design. So a difference can be determined, or
     finite, where the two means are not.
     """
 
@@ -30,6 +30,7 @@ class Estimates:
     gradients: Matrix
     non_estimability: Floats  # the product with the null vector; past 1, there is no estimate
     separation: Floats  # the product with its direction; past 1, the estimate is infinite
+    openness: Floats  # the product with the open direction; past 1, there is no finite estimate
     effects: EffectSums | None = None  # whose sums of fixed effects end each gradient
 
     def compacted(self) -> "Estimates":
@@ -40,13 +41,16 @@ class Estimates:
     def of_rows(cls, model: LinearModel, block: Block) -> "Estimates":
         """Take the linear predictor of each row."""
         null, limit, zeros = model.basis.null_vector, model.limit, np.zeros(len(block))
+        directions = limit, model.open_direction
+        speeds = [block.dot(x.direction[0]) / x.tolerance if x else zeros for x in directions]
         return cls(
             model,
             model.link,
             block.dot(model.centred[0]) + (zeros if block.offset is None else block.offset),
             model.basis.apply(block).toarray(),
             zeros if null is None else block.dot(null),
-            zeros if limit is None else block.dot(limit.direction[0]) / limit.tolerance,
+            speeds[0],
+            speeds[1],
         ).compacted()
 
     @classmethod
@@ -56,15 +60,14 @@ class Estimates:
             flat = np.abs(gradients).max(axis=1, keepdims=True) < tolerances.SEPARATED_GRADIENT
             gradients = np.where(flat, np.nan, gradients)
         zeros = np.zeros(len(values))
-        found = cls(model, IDENTITY, values, gradients, zeros, zeros).compacted()
+        found = cls(model, IDENTITY, values, gradients, zeros, zeros, zeros).compacted()
         return found if model.mean_labels else found.on_scale(model.link)
 
     @property
     def estimate(self) -> Floats:
         """The values: NaN where not determined, and infinite where separated."""
-        values = np.where(
-            np.abs(self.separation) > 1, np.copysign(np.inf, self.separation), self.values
-        )
+        values = np.where(np.abs(self.openness) > 1, np.nan, self.values)
+        values = np.where(np.abs(self.separation) > 1, np.copysign(np.inf, self.separation), values)
         return np.where(np.abs(self.non_estimability) > 1, np.nan, values)
 
     @property
@@ -112,25 +115,20 @@ class Estimates:
         slopes = self.link.slope(estimate, means) / link.slope(values, means)
         slopes[~np.isfinite(estimate) | ~np.isfinite(values)] = np.nan
         gradients = scale_rows(self.gradients, slopes)
-        return Estimates(self.model, link, values, gradients, zeros, zeros, self.effects)
+        return Estimates(self.model, link, values, gradients, zeros, zeros, zeros, self.effects)
 
     def combined(self, weights: Any) -> "Estimates":
         """Take a weighted sum for each row of a sparse array, whose zeros hide any NaN."""
         # The units of the weights must not decide what is estimable.
         sizes = np.maximum(abs(weights).max(axis=1).toarray().ravel(), np.finfo(float).tiny)
-        found = replace(
+        return replace(
             self,
             values=weights @ self.values,
             gradients=weights @ self.gradients,
             non_estimability=weights @ self.non_estimability / sizes,
             separation=weights @ self.separation / sizes,
+            openness=weights @ self.openness / sizes,
         )
-        if (is_infinite := np.abs(self.separation) > 1).any():
-            own = np.flatnonzero((abs(weights) @ is_infinite > 0) & (np.abs(found.separation) <= 1))
-            rows, chosen = self.gradients[:, : self.model.rank], weights.tocsr()[own]
-            lost = self.model.leaves_open(chosen @ rows, abs(chosen) @ abs(rows))
-            found.non_estimability[own[lost]] = np.inf
-        return found
 
     def notes(self, noun: str) -> list[str]:
         """Say why any estimate or standard error is missing."""

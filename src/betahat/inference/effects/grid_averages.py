@@ -14,6 +14,7 @@ from betahat.base.errors import LimitError
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.families.links import IDENTITY
+from betahat.families.loss import SeparatingDirection
 from betahat.inference.effects.average_predictions import (
     average_by,
     batch_rows,
@@ -71,15 +72,21 @@ def balanced_over_effects(
         if not tried[-1][0]:
             break
     _, non_estimability, (shares, of_mean, description) = min(tried, key=itemgetter(0))
-    if limit := model.limit:
-        moves = shares @ np.concatenate([own[:-1] for own in limit.effects])
-        found = replace(found, separation=found.separation + moves[of_mean] / limit.tolerance)
+
+    def speeds(along: SeparatingDirection | None) -> Floats | float:
+        if along is None:
+            return 0.0
+        moves: Floats = shares @ np.concatenate([own[:-1] for own in along.effects])
+        return moves[of_mean] / along.tolerance
+
     averages = shares @ np.nan_to_num(np.concatenate(model.effects.values))
     found = replace(
         found,
         values=found.values + averages[of_mean],
         gradients=np.hstack([found.gradients, np.eye(len(shares))[of_mean]]),
         non_estimability=non_estimability,
+        separation=found.separation + speeds(model.limit),
+        openness=found.openness + speeds(model.open_direction),
         effects=EffectSums.of(model, training, shares),
     )
     return found, description

@@ -144,7 +144,7 @@ class MarginalEffects(Displayed):
         is_separated = np.isnan(self.std_error) & self._model.is_separated
         gradients = scale_rows(self._gradients, np.where(is_separated, np.nan, 1.0))
         zeros = np.zeros(len(self.estimate))
-        return Estimates(self._model, IDENTITY, self.estimate, gradients, zeros, zeros)
+        return Estimates(self._model, IDENTITY, self.estimate, gradients, zeros, zeros, zeros)
 
 
 @checks_keywords

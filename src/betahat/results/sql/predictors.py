@@ -13,8 +13,9 @@ from betahat.design import Encoding
 from betahat.design.groups import Grouping
 from betahat.design.layout import Placed, place_terms
 from betahat.design.variables import Variable
+from betahat.families.loss import SeparatingDirection
 from betahat.results.linear_model import LinearModel
-from betahat.results.sql.arithmetic import FAR
+from betahat.results.sql.arithmetic import FAR, extreme
 from betahat.results.sql.expressions import Translator
 from betahat.results.sql.query import Operand, Query, Sql
 from betahat.results.sql.values import Inexpressible, by_level
@@ -163,8 +164,8 @@ class DesignSql:
 
 
 def linear(terms: DesignSql, model: LinearModel) -> list[Sql]:
-    """Give each equation's value, as `LinearModel.linear` does."""
-    query, values = terms.query, []
+    """Give each equation's value, as `LinearModel.linear` does; NULL too where it is left open."""
+    query, values, shift = terms.query, [], _open_shift(terms, model)
     for centred in model.centred:
         parts = [terms.dot(centred), *terms.offsets(model.link.vanishes)]
         if model.parts.random:
@@ -173,8 +174,26 @@ def linear(terms: DesignSql, model: LinearModel) -> list[Sql]:
             value = _with_fixed_effects(terms, model, parts)
         else:
             value = terms.determined(model.basis, query.total(parts))
+        value = value if shift is None else terms.unless_broken(shift, value)
         values.append(query.step(value, "link"))
     return values
+
+
+def _open_shift(terms: DesignSql, model: LinearModel) -> Sql | None:
+    """Give `SeparatingDirection.shifts` of any open direction, in units of its tolerance."""
+    query, limit, left, parts = terms.query, model.limit, model.open_direction, list[Sql]()
+    if not (limit and left):
+        return None
+    own, theirs, width = *(separation_scores(terms, x) for x in (limit, left)), terms.design.width
+    for cut, other_cut in zip(limit.cuts(width), left.cuts(width), strict=True):
+        speeds, moves = [query.number(cut), *own], [query.number(other_cut), *theirs]
+        most = query.step(extreme(query, speeds, ">"))
+        stays = [query.sql("s >= most - tie", s=s, most=most, tie=limit.tolerance) for s in speeds]
+        pairs = list(zip(stays, moves, strict=True))
+        first = query.step(query.case((test.copy(), move.copy()) for test, move in pairs))
+        template = "CASE WHEN stays THEN ABS(x - y) ELSE 0 END"
+        parts += [query.sql(template, stays=test, x=move, y=first) for test, move in pairs]
+    return query.step(query.sql("x / unit", x=query.total(parts), unit=left.tolerance), "left open")
 
 
 def _random_effects(terms: DesignSql, model: LinearModel) -> Iterator[Sql]:
@@ -205,13 +224,12 @@ def _with_fixed_effects(terms: DesignSql, model: LinearModel, parts: list[Sql]) 
     return terms.unless_broken(query.total(breaches), total) if breaches else total
 
 
-def separation_scores(terms: DesignSql, model: LinearModel) -> list[Sql]:
-    """Give how fast each equation moves along the direction of separation."""
-    assert model.limit is not None
-    pairs = list(zip(model.design.absorbed, model.limit.effects, strict=False))
+def separation_scores(terms: DesignSql, limit: SeparatingDirection) -> list[Sql]:
+    """Give how fast each equation moves along a direction, as its `scores` does."""
+    pairs = list(zip(terms.design.absorbed, limit.effects, strict=False))
     totals = (
         [terms.dot(direction), *(terms.by_group(own, x[:-1], x[-1]) for own, x in pairs)]
-        for direction in model.limit.direction
+        for direction in limit.direction[:, : terms.design.width]
     )
     return [terms.query.step(terms.query.total(own), "separation") for own in totals]
 
@@ -221,7 +239,7 @@ def eta(terms: DesignSql, model: LinearModel) -> Sql:
     (value,) = linear(terms, model)
     if model.limit is None:
         return value
-    (score,) = separation_scores(terms, model)
+    (score,) = separation_scores(terms, model.limit)
     return terms.query.step(to_limit(terms.query, value, score, model.limit.tolerance), "link")
 
 

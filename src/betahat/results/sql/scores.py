@@ -197,7 +197,7 @@ def _log_odds(query: Query, model: LinearModel) -> list[Sql]:
     scores = by_class(predictors.linear(terms, model))
     if model.limit is None:
         return scores
-    speeds = by_class(predictors.separation_scores(terms, model))
+    speeds = by_class(predictors.separation_scores(terms, model.limit))
     fastest = query.step(extreme(query, speeds, ">"))
     template = "x - CASE WHEN s < most - tolerance THEN far ELSE 0 END"
     return [
@@ -219,9 +219,8 @@ def _between_cutpoints(query: Query, model: LinearModel) -> list[Sql]:
     (eta,), cuts = predictors.linear(terms, model), [0.0, *model.working[model.basis.rank :]]
     distances = [query.sql("cut - x", cut=cut, x=eta) for cut in cuts]
     if limit := model.limit:
-        slopes, drifts = np.split(limit.direction[0], [model.design.width])
-        speed = query.step(terms.dot(slopes), "separation")
-        for k, drift in enumerate([0.0, *drifts]):
+        (speed,) = predictors.separation_scores(terms, limit)
+        for k, drift in enumerate(limit.cuts(model.design.width)):
             own = query.sql("drift - x", drift=drift, x=speed)
             distances[k] = predictors.to_limit(query, distances[k], own, limit.tolerance)
     distances = [query.step(x, "to cutpoint") for x in distances]

@@ -79,11 +79,8 @@ class AbsorbedOptimum(Optimum):
         values = [own @ np.append(-self.parameters, 1.0) for own in self.by_level]
         return self.first.with_values(values)
 
-    def design_limit(self) -> SeparatingDirection | None:
-        """Return the direction of any separation, in which unknown levels move as most do."""
-        if not self.separation:
-            return None
-        limit = self.separation.limit
+    def for_all_levels(self, limit: SeparatingDirection) -> SeparatingDirection:
+        """Return a direction of its separation, in which unknown levels move as most do."""
         effects = tuple(
             np.where(np.append(kept, False), own, np.median(own[:-1][kept]))
             for own, kept in zip(limit.effects, self.first.kept, strict=True)

@@ -22,7 +22,7 @@ from betahat.linalg.cholesky import OrderedCholesky, orthogonalize, symmetric_pr
 from betahat.solvers.absorb.absorbing import ByLevel
 from betahat.solvers.absorb.within import Projection, less_effects, project, within_columns
 from betahat.solvers.basis import Basis
-from betahat.solvers.separation import Cells, Separation
+from betahat.solvers.separation import Cells, Separation, random_shares, sparing
 
 # The search for a coefficient's sign uses this many separated rows, this many random directions
 # of effects that cancel in the others, and coefficients up to this size.
@@ -56,6 +56,13 @@ class _Regression(NamedTuple):
     orthogonal: OrderedCholesky  # of the columns less their effects, then the scores
     sizes: Floats  # the root mean square of each column, over all the rows
     n_left_out: int
+
+    @property
+    def null(self) -> Floats:
+        """The mixes of columns that the effects explain in those rows, as (columns, mixes)."""
+        held = np.flatnonzero(~self.orthogonal.independent[:-1])
+        null = self.orthogonal.combinations_of(held)[:-1]
+        return np.asarray(null / np.linalg.norm(null * self.sizes[:, None], axis=0))
 
 
 def find_absorbed_separation(
@@ -91,7 +98,10 @@ def find_absorbed_separation(
         if n_rows == fitted.n_left_out and not pairs.trace():
             free = fitted.orthogonal.independent[:-1]
             limits = partial(_limits, rows, columns, limit, fitted)
-            return Separation(limit, free, np.empty(0), pairs, n_rows, limits)
+            shares = fitted.null @ random_shares(int((~free).sum()))
+            effects = tuple(-(own[:, :-1] @ shares) for own in fitted.projection.effects)
+            left = sparing(rows.reduce, limit, columns.direction(shares, effects))
+            return Separation(limit, left, free, np.empty(0), pairs, n_rows, limits)
     return None
 
 
@@ -168,9 +178,7 @@ def _limits(
     """
     from scipy.optimize import linprog
 
-    held = np.flatnonzero(~fitted.orthogonal.independent[:-1])
-    null = fitted.orthogonal.combinations_of(held)[:-1]
-    null = null / np.linalg.norm(null * fitted.sizes[:, None], axis=0)
+    null = fitted.null
     lengths = np.linalg.norm(contrasts / fitted.sizes, axis=1, keepdims=True)
     moves = contrasts @ null / np.where(lengths > 0, lengths, 1.0)
     moves[np.abs(moves) < tolerances.ABSORB_SEPARATION_DETERMINED] = 0.0
@@ -181,7 +189,7 @@ def _limits(
     signs = np.sign(contrasts @ columns.basis.to_working(limit.direction[0]))
     (n_cells, width), bounds = cells.shape, (-_LARGEST, _LARGEST)
     for place in np.flatnonzero(moves.any(axis=1)):
-        still = np.pad(moves[place] / np.abs(moves[place]).max(), (0, width - len(held)))
+        still = np.pad(moves[place] / np.abs(moves[place]).max(), (0, width - null.shape[1]))
         found = linprog(np.zeros(width), -cells, -np.ones(n_cells), still[None], [0.0], bounds)
         is_infeasible = found.status == 2
         result[place] = signs[place] * np.inf if is_infeasible and signs[place] else np.nan
