@@ -36,6 +36,14 @@ DRAWS += [
         {"seed": 707009, "coding": "baseline"},
     )
 ]
+# What only the separated rows feel: a new row's prediction, and the start of Firth's search.
+DRAWS += [
+    draws.PLAIN._replace(quirk="separated", coding="baseline", **features)
+    for features in (
+        {"seed": 803361, "model": "logit", "verb": "by group", "terms": "many levels"},
+        {"seed": 802065, "model": "logit firth", "terms": "slopes", "weights": "trials"},
+    )
+]
 # A search whose secants stall it, as a penalty heads for infinity.
 DRAWS.append(
     draws.PLAIN._replace(

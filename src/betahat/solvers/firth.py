@@ -38,7 +38,8 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Opt
     with suppress(ConvergenceError):
         plain = maximize(rows, likelihood, constants)
         if np.array_equal(plain.basis.kept, basis.kept):
-            basis, guesses = plain.basis, [*guesses, plain.parameters]
+            least = plain.separation.least if plain.separation else np.asarray
+            basis, guesses = plain.basis, [*guesses, least(plain.parameters)]
     objective = Objective(basis.view(rows).cached_reduce(), likelihood)
 
     def climb(coef: Floats) -> _Peak | None:

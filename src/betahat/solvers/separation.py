@@ -116,6 +116,8 @@ class Separation(NamedTuple):
     pairs: Ints  # (classes, classes): rows of the first class that rule out the second
     n_rows: int
     limits: Callable[[Floats], Floats]  # where linear functions of the coefficients go
+    # Removes from coefficients what only the separated rows feel, whatever the columns' coding.
+    least: Callable[[Floats], Floats] = np.asarray
 
 
 def find_separation(
@@ -159,10 +161,13 @@ def find_separation(
     start = coef.ravel() - null @ coef.ravel()[fixed]
     limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
     pairs, n_rows = reduce(count)
-    drawn = _orthonormal(null, metric) @ random_shares(null.shape[1])
+    axes = _orthonormal(null, metric)
+    drawn = axes @ random_shares(null.shape[1])
     rounding = max(tolerances.SEPARATION_SAME_DIRECTION, 10 * float(noise @ np.abs(drawn)))
     left = sparing(reduce, wider, SeparatingDirection(drawn.reshape(coef.shape), rounding))
-    return Separation(wider, left, ~fixed, start, pairs, n_rows, limits)
+    return Separation(
+        wider, left, ~fixed, start, pairs, n_rows, limits, lambda x: x - axes @ (x @ metric @ axes)
+    )
 
 
 def _orthonormal(null: Floats, metric: Floats) -> Floats:
