@@ -24,7 +24,21 @@ def share_left(own: Floats, root: Floats) -> Floats:
     """Return (I + own D)⁻¹. As I less the share taken, it would lose a digit to each of own D."""
     if len(own) == 1:
         return np.asarray(1 / (1 + own * np.square(root).sum()))
-    return np.asarray(np.linalg.inv(np.eye(len(own)) + own.T @ root @ root.T).transpose(1, 2, 0))
+    # Along D's axes the matrix is a rescaled positive definite one, so elimination need not pivot.
+    axes, deviations, _ = np.linalg.svd(root)
+    inverse = _between(axes.T, own, axes * deviations**2)
+    for i, row in enumerate(inverse):
+        pivot, row[i] = 1 + row[i], 1.0
+        row /= pivot
+        for other in (*inverse[:i], *inverse[i + 1 :]):
+            multiple, other[i] = other[i].copy(), 0.0
+            other -= multiple * row
+    return _between(axes, inverse, axes.T)
+
+
+def _between(left: Floats, matrices: Floats, right: Floats) -> Floats:
+    """Multiply each level's matrix by the same two, on its left and its right."""
+    return np.asarray(right.T @ (left @ matrices.reshape(len(left), -1)).reshape(matrices.shape))
 
 
 def posterior_root(products: Floats, root: Floats) -> tuple[Floats, float]:
