@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from support import quietly
 
 import betahat as bh
@@ -127,3 +128,12 @@ def test_groups_get_what_they_would_alone(model):
     alone = [quietly()(bh.fit)("y ~ g", part, model, vcov="HC1") for part in parts]
     assert_allclose(fits.tidy()["std_error"], np.concatenate([own.std_error for own in alone]))
     assert_allclose([fits[k].p_value for k in range(11)], [own.p_value for own in alone], rtol=1e-6)
+
+
+@pytest.mark.parametrize("vcov", ["HC1", "HC3"])
+def test_a_prediction_interval_outlives_a_zero_variance_of_its_mean(vcov):
+    data = {"g": list("aaaabbbbcccc"), "y": [1, 2, 4, 7, 0, 3, 4, 9, 5, 5, 5, 5]}
+    fit, new = bh.ols("y ~ g", data, vcov=vcov), {"g": ["c"]}
+    margin = stats.t.ppf(0.975, 9) * np.sqrt((21 + 42) / 9)
+    assert fit.predict_interval(new).row(0) == pytest.approx((5, 5 - margin, 5 + margin))
+    assert np.isnan(fit.predict_interval(new, kind="confidence")["low"].to_numpy()).all()

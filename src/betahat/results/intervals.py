@@ -99,6 +99,8 @@ def prediction_bounds(
     eta, multiple = model.eta(block), critical_value(level, model.wald.df)
     mean = model.inverse_link(eta)
     of_mean = model.link.slope(eta, mean) ** 2 * model.row_variances(block)
+    if model.covariance.has_zero_variances:  # which rule out a test, but add nothing to this sum
+        of_mean = np.where(np.isnan(of_mean), 0.0, of_mean)
     with np.errstate(divide="ignore"):
         margin = multiple * np.sqrt(of_mean + np.divide(model.dispersion, weights))
     return np.array([mean, mean - margin, mean + margin])
