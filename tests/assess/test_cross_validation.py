@@ -107,12 +107,9 @@ def test_a_fold_that_is_separated_equals_refitting_and_warns_once():
     x = np.linspace(-1, 1, 60)
     data = pl.DataFrame({"x": x, "y": (x > 0) ^ (np.arange(60) == 20)})
     assert_equals_refitting("y ~ x", data, "logit")
-    with pytest.warns(bh.BetahatWarning) as caught:
+    with pytest.warns(bh.BetahatWarning, match="In 3 of 15 fits.*Separation") as caught:
         bh.cross_validate("y ~ x", data, folds=5, repeats=3)
-    separated, midway = (str(own.message) for own in caught)
-    assert "In 3 of 15 fits" in separated
-    assert "Separation" in separated
-    assert "Judged 1 held-out row" in midway  # it lies halfway between a fold's two classes
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("seed", range(12))

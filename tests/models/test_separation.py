@@ -282,3 +282,12 @@ def test_no_effect_is_averaged_over_rows_that_are_left_open(most_stacked, monkey
         fit = bh.poisson("y ~ g + site + x", rows := lone_site())
         effects = bh.marginal_effects(fit, rows).estimate[2:5]
     assert np.isnan(effects).tolist() == [False, False, True]
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("origin", [0, 0.1, 1e6])
+def test_a_row_halfway_between_completely_separated_classes_has_even_odds(origin):
+    doses = {"dose": origin + np.array([1, 2, 3, 5, 6, 9]), "cured": [0, 0, 0, 1, 1, 1]}
+    fit = bh.logit("cured ~ dose", doses)
+    found = fit.predict_proba({"dose": origin + np.array([3.5, 4, 4.5])})[:, 1]
+    assert found.tolist() == [0, 0.5, 1]

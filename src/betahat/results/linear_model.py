@@ -287,9 +287,14 @@ class LinearModel(Model):
             return np.zeros((len(self.centred), len(contrasts)), bool)
         return np.abs(own.direction[:, : self.design.width] @ contrasts.T) > own.tolerance
 
+    @property
+    def open_for_rows(self) -> SeparatingDirection | None:
+        """The `open_direction`, unless every row is separated: a tie then has even odds."""
+        return self.open_direction if self.effects or self.working.any() else None
+
     def blank_open(self, block: Block, values: Floats) -> Floats:
         """Set values to NaN, in place, for the rows whose prediction separation leaves open."""
-        if self.limit and (own := self.open_direction):
+        if self.limit and (own := self.open_for_rows):
             values[..., self.limit.shifts(own, block) > own.tolerance] = np.nan
         return values
 

@@ -98,7 +98,7 @@ class EachLevel:
             return
         if limit:
             (first_side,), side_moves = limit.scores(base), self._table(limit.direction[0])
-        if left := model.open_direction:
+        if left := model.open_for_rows:
             (first_shift,), shifts = left.scores(base), self._table(left.direction[0])
         for some in _runs(np.arange(len(self.levels)), len(base)):
             eta = partners.dot(moves[some])

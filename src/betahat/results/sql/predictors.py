@@ -181,7 +181,7 @@ def linear(terms: DesignSql, model: LinearModel) -> list[Sql]:
 
 def _open_shift(terms: DesignSql, model: LinearModel) -> Sql | None:
     """Give `SeparatingDirection.shifts` of any open direction, in units of its tolerance."""
-    query, limit, left, parts = terms.query, model.limit, model.open_direction, list[Sql]()
+    query, limit, left, parts = terms.query, model.limit, model.open_for_rows, list[Sql]()
     if not (limit and left):
         return None
     own, theirs, width = *(separation_scores(terms, x) for x in (limit, left)), terms.design.width
