@@ -50,7 +50,7 @@ def test_a_factor_keeps_its_baseline_only_with_no_intercept():
         assert design.effect_names(design.random[0]) == [first, "a[q]", "a[r]"]
 
 
-@pytest.mark.parametrize("unseen", ["error", "missing"])
+@pytest.mark.parametrize("unseen", [None, "missing"])
 def test_a_new_level_is_scored_with_no_code(unseen):
     scorer = Scorer(design_of("y ~ (1 | a)"), lambda x: 1.0 * x.groups[0].codes[None], 1, unseen)
     assert_array_equal(scorer.run({"a": ["r", "new"]}), [[2, -1]])

@@ -29,7 +29,7 @@ from betahat.design import Roles, Rows, prepare
 from betahat.families.loss import SeparatingDirection
 from betahat.formula import Name
 from betahat.results.fit import as_fit, model_of
-from betahat.results.linear_model import LinearModel
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.frames.numpy_columns import plain_labels
@@ -150,7 +150,7 @@ class Adapter(BaseEstimator):  # type: ignore[misc]
         if hasattr(model, "basis") and model.basis.null_vector is not None:
             # Aliased columns count as zero, even in rows that break their dependency.
             model = replace(model, basis=replace(model.basis, null_vector=None))  # type: ignore[call-arg]
-        if isinstance(model, LinearModel) and model.open_direction:  # as `coef_` would predict
+        if has_coefficients(model) and model.open_direction:  # as `coef_` would predict
             model = replace(model, open_direction=None)
         if model.design.variables[0].width is None:  # it was fitted on named columns
             columns = self._predictors(X.toarray() if issparse(X) else X)
