@@ -44,8 +44,7 @@ def _between(left: Floats, matrices: Floats, right: Floats) -> Floats:
 def posterior_root(products: Floats, root: Floats) -> tuple[Floats, float]:
     """Return R with R'R = Λ(Λ'AΛ + I)⁻¹Λ' for each level's A, and the sum of log|Λ'AΛ + I|."""
     k, _, n_levels = products.shape
-    both = np.einsum("ai,bj->ijab", root, root).reshape(k * k, -1)  # far sooner than `kron`
-    left = (both @ products.reshape(k * k, -1)).reshape(products.shape)
+    left = _between(root.T, products, root)
     result = np.repeat(root.T[:, :, None], n_levels, axis=2)
     log_determinant = 0.0
     for j in range(k):  # Cholesky's elimination, applied to Λ' as it goes
