@@ -280,6 +280,21 @@ def test_type_3_refuses_an_empty_cell():
         bh.anova(bh.ols("Sales ~ ShelveLoc * US", TABLES["gappy"]), kind="III")
 
 
+@pytest.mark.parametrize("response", ["log(Price)", "log10(Price / Age)", "100 * log(Price + 1)"])
+def test_ratios_of_logarithms_are_refused(response):
+    fit = bh.ols(f"{response} ~ ShelveLoc", SEATS)
+    shelves = bh.means(fit, SEATS, "ShelveLoc")
+    for ask in (
+        lambda: shelves.pairs(scale="ratio"),
+        lambda: shelves.contrast("pairwise", scale="ratio"),
+        lambda: bh.marginal_effects(fit, SEATS, scale="ratio"),
+    ):
+        with pytest.raises(bh.BetahatError, match="would change with the units"):
+            ask()
+    with pytest.raises(bh.BetahatError, match="ratios of geometric means"):
+        fit.tidy(exponentiate=True)
+
+
 def test_an_odds_ratio_within_a_stratum_is_a_coefficient_of_the_nested_fit():
     test = bh.logit(RISK, SEATS).test("Urban[Yes] + ShelveLoc[Good]:Urban[Yes]")
     nested = bh.logit("US ~ ShelveLoc + ShelveLoc:Urban + Sales", SEATS)

@@ -53,6 +53,29 @@ def test_groups_are_subpopulations(schools):
         assert_allclose(found[name], expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize("case", R["influence"], ids=lambda x: x["family"])
+def test_influence_matches_svyglm_whatever_the_units_of_the_weights(schools, case):
+    names = ["hat", "std_resid", "student_resid", "cooks_d"]
+    found = []
+    for rows in (schools, schools.with_columns(pl.col("pw") / pl.col("pw").mean())):
+        fit = bh.glm(case["formula"], rows, case["family"], **DESIGN)
+        found.append(fit.augment(rows).select(names))
+    assert_allclose(found[0]["hat"][:5], case["hat"], rtol=1e-6)
+    assert_allclose(*found, rtol=1e-8)
+
+
+def test_check_does_not_advise_weights_that_a_survey_refuses(schools):
+    fit = bh.ols("api00 ~ ell + meals + awards + stype", schools, **DESIGN)
+    (finding,) = bh.check(fit, schools).findings
+    assert "variance is unequal" in str(finding)
+    assert "weights" not in str(finding)
+
+
+def test_a_mean_alone_explains_nothing():
+    fit = bh.ols("api00 ~ 1", standard_table("apiclus1"), sampling_weights="pw", cluster="dnum")
+    assert fit.r_squared == fit.adj_r_squared == 0
+
+
 def test_means_and_metrics_are_weighted(schools):
     fit = bh.ols("api00 ~ meals + awards", schools, **DESIGN)
     assert_allclose(bh.means(fit, schools, "awards").tidy()["estimate"], R["margins"], rtol=1e-9)

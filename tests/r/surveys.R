@@ -62,7 +62,13 @@ ordinal <- svyolr(stype ~ ell + meals, design_of("apistrat", "pw", NULL, "dnum")
                   control = list(reltol = 1e-15))
 by_awards <- svyby(~api00, ~awards, strat, svymean)
 margins <- svypredmeans(svyglm(api00 ~ meals, strat), ~awards)
+influence_of <- function(formula, family) {
+  fit <- fitted(formula, strat, family)
+  list(formula = formula, family = family, hat = plain(hatvalues(fit)[1:5]))
+}
 write_json(list(
+  influence = list(influence_of("api00 ~ ell + meals", "gaussian"),
+                   influence_of("awards ~ ell", "binomial"), influence_of("enroll ~ ell", "poisson")),
   cases = cases,
   ordinal = list(estimate = plain(coef(ordinal)), std_error = plain(SE(ordinal))),
   by_awards = list(estimate = plain(coef(by_awards)), std_error = plain(SE(by_awards))),

@@ -128,6 +128,7 @@ def test_names_stay_text():
         ({"exponentiate": True}, "no ratio"),
         ({"exponentiate": True, "std_errors": True}, "not symmetric"),
         ({"terms": "xx"}, "no coefficient|No fit has"),
+        ({"terms": bh.ols("mpg ~ year", "example:auto")}, "in a list"),
         ({"statistics": "r2"}, "No fit has the statistic"),
         ({"stars": True}, "stars"),
         ({"fits": []}, "nothing to show"),

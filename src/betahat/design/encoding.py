@@ -310,12 +310,14 @@ class Encoding:
         if not self.n_classes:
             dense[-1] = (y if offset is None else y - offset) - shifts[-1] if response else 0.0
         roles = self.roles if response else NO_ROLES
-        weights, counts = amount(batch, roles.weights), amount(batch, roles.counts)
-        if weights is not None and self.weight_scale != 1:
-            weights = weights * self.weight_scale
-        amounts = weights, counts, amount(batch, roles.trials)
+        weights = self.scaled_weights(amount(batch, roles.weights))
+        amounts = weights, amount(batch, roles.counts), amount(batch, roles.trials)
         groups = tuple(self._group_codes(term, batch, values) for term in self.groups)
         return Block(dense, layout.places, coded, self.width, batch, y, offset, *amounts, groups)
+
+    def scaled_weights(self, weights: Floats | None) -> Floats | None:
+        """Put a column of weights on the scale that the fit gave them."""
+        return weights if weights is None or self.weight_scale == 1 else weights * self.weight_scale
 
     def _group_codes(self, term: GroupTerm, batch: Batch, values: list[Array]) -> GroupCodes:
         takes_unseen = self.scores_all or term.kind == "random"

@@ -50,6 +50,14 @@ def inverse_of(expr: Expr) -> InverseTransform | None:
     )
 
 
+def is_logarithm(expr: Expr) -> bool:
+    """Whether an expression is a logarithm, whose zero depends on the units of its argument."""
+    if isinstance(expr, Call) and expr.function in ("log", "log2", "log10", "log1p"):
+        return True
+    inverse = inverse_of(expr)
+    return inverse is not None and any(step.curve == "exp" for step in inverse.steps)
+
+
 @np.errstate(over="ignore")
 def apply_inverse(steps: tuple[InverseStep, ...], values: Floats) -> Floats:
     """Apply steps of an inverse. A negative value on the scale of a square root counts as 0."""

@@ -87,11 +87,13 @@ class LeastSquaresModel(LinearModel):
                 tested = np.maximum(self.within_deviance - rss, 0.0)
                 within = {"within_r_squared": float(tested / self.within_deviance)}
             statistic = tested / df / variance if self.wald_f is None else self.wald_f
+            # With no terms, rounding would leave it a little off zero.
+            left = variance * (nobs - self.has_constant) if size > self.has_constant else rss
             twice = self.log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)
             return super().statistics() | {
                 "df_residual": self.df_residual,
                 "r_squared": float(explained / tss),
-                "adj_r_squared": float(1 - variance * (nobs - self.has_constant) / tss),
+                "adj_r_squared": float(1 - left / tss),
                 **within,
                 "sigma": self.sigma,
                 "statistic": float(statistic),

@@ -106,6 +106,8 @@ def table(
     """
     from betahat.reports.typesetting import Table
 
+    if isinstance(terms, Fit):
+        raise BetahatError("Give table its fits in a list, as in table([first, second]).")
     require_share("level", level)
     require_flag("exponentiate", exponentiate)
     require_flag("std_errors", std_errors)

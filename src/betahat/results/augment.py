@@ -128,6 +128,7 @@ class Augmenter:
             require_finite(batch, find_gaps(batch, names)[1])
             y = design.outcome(batch)
         amounts = {role: spread(amount(batch, name), 1) for role, name in roles.items()}
+        amounts["weights"] = design.scaled_weights(amounts.get("weights"))
         return replace(block, y=spread(y, 0), **amounts), (~present).nonzero()[0]
 
 

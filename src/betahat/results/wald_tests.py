@@ -12,6 +12,7 @@ from betahat.base.arrays import Floats, Ints
 from betahat.base.display import Displayed, Grid, Summary, described_test, frame, number, p_text
 from betahat.base.errors import BetahatError, counted, listing, require_flag
 from betahat.design.rows import limit_blas_threads
+from betahat.formula.inverses import is_logarithm
 from betahat.linalg.cholesky import orthogonalize
 from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
@@ -142,6 +143,11 @@ def ratios_if_asked(
     """Exponentiate a table's estimates if asked to, refusing where that gives no ratio."""
     require_flag("exponentiate", exponentiate)
     if exponentiate and model.ratio is None:
+        if is_logarithm(response := model.design.response.expr):
+            raise BetahatError(
+                f"exponentiate undoes a log or logit link, not the response {response.text}. For "
+                "ratios of geometric means, undo the log of each estimate and interval yourself."
+            )
         raise BetahatError(
             f"exp(coefficient) is no ratio under the {model.link.name} link of this "
             f"{model.name}. Leave exponentiate out, or use a log or logit link."

@@ -370,7 +370,8 @@ def _unequal_variance(
         start = "Try vcov='HC3'" if model.wald.is_classical else "The standard errors allow for it"
         advice = f"{start}. Another family= may suit how the variance changes with the mean."
     elif not model.wald.is_classical:
-        advice = "The standard errors allow for it, but prediction intervals do not. Try weights."
+        advice = "The standard errors allow for it, but prediction intervals do not."
+        advice += "" if model.design.roles.is_survey else " Try weights."
     return [Finding("unequal_variance", message, advice, (name,) if name else ())]
 
 

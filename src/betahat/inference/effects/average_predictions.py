@@ -14,7 +14,7 @@ import numpy as np
 from betahat import engine
 from betahat.base import limits
 from betahat.base.arrays import Floats
-from betahat.base.errors import BetahatError, LimitError, counted, quoted, warn
+from betahat.base.errors import BetahatError, LimitError, counted, quoted, require_choice, warn
 from betahat.base.levels import Label
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
@@ -28,6 +28,7 @@ from betahat.design.roles import amount, with_trials
 from betahat.design.variables import Variable
 from betahat.families.links import IDENTITY
 from betahat.formula import Name, columns_of
+from betahat.formula.inverses import is_logarithm
 from betahat.linalg.matrices import Matrix, as_dense
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
@@ -46,6 +47,17 @@ def outcome_text(model: LinearModel) -> str:
         return f"the {model.tau:g} quantile of {name}" if model.tau else name
     event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
     return f"the probability of {event}"
+
+
+def require_scale(model: LinearModel, scale: str, choices: Collection[str]) -> None:
+    """Refuse an unknown scale of comparison, and ratios of logarithms."""
+    require_choice("scale", scale, choices)
+    if scale == "ratio" and is_logarithm(response := model.design.response.expr):
+        raise BetahatError(
+            f"A ratio of values of {response.text} would change with the units of the response. "
+            "Leave scale= out: a difference of logs is the log of a ratio, and after log(y) "
+            "pairs().tidy(exponentiate=True) gives that ratio."
+        )
 
 
 def averaged_model(

@@ -30,6 +30,7 @@ from betahat.inference.effects.average_predictions import (
     names_in,
     outcome_text,
     predictor_rows,
+    require_scale,
     with_errors_if_any,
     with_groups,
 )
@@ -192,7 +193,7 @@ def marginal_effects(
     model = linear_model_of(fit, "marginal_effects", absorbed=True)
     within = names_in("by", by)
     model, random_facts = averaged_model(model, within, over_rows=True)
-    require_choice("scale", scale, ("difference", "ratio"))
+    require_scale(model, scale, ("difference", "ratio"))
     if model.link is not IDENTITY or scale == "ratio":  # otherwise, fixed effects cancel
         kind = "on the ratio scale" if model.link is IDENTITY else f"under a {model.link.name} link"
         model.design.require_no_effects(f"marginal_effects {kind}")

@@ -21,6 +21,7 @@ from betahat.inference.effects.average_predictions import (
     names_in,
     outcome_text,
     predictor_rows,
+    require_scale,
     with_errors_if_any,
     with_groups,
 )
@@ -180,7 +181,7 @@ class Means(Displayed):
 
     def _on_scale(self, scale: str) -> Estimates:
         links = {"link": self._estimates.link, "difference": IDENTITY, "ratio": LOG}
-        require_choice("scale", scale, links)
+        require_scale(self._estimates.model, scale, links)
         return self._estimates.on_scale(links[scale])
 
     def _columns(self, level: float) -> dict[str, Any]:
