@@ -134,6 +134,20 @@ def test_terms(terms, dialect, run):
     check(fit, new_rows(), dialect, run)
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        *(x for x in TERMS if "poly)" not in x),  # a trend has no place for (missing)
+        "I(flag * z) + ifelse(flag, x, 0)",
+        "flag + as.numeric(flag):z + I(!flag | x > 1)",
+    ],
+)
+def test_terms_of_filled_columns(terms, dialect, run):
+    with quietly():
+        fit = bh.ols(f"y ~ {terms}", gappy(), impute=True)
+    check(fit, new_rows(), dialect, run)
+
+
 def separated():
     chosen = pl.col("g") == "a"
     return rows().with_columns(

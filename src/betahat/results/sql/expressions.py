@@ -109,8 +109,9 @@ class Translator:
             sql = query.sql("COALESCE(x, fill)", x=as_number(query, value), fill=median)
             kind = "number" if value.kind == "boolean" else value.kind
             return value._replace(sql=sql, kind=kind)
-        if filling and name in filling.labels and value.kind == "text":
-            fill = query.text(label_text(filling.labels[name]))
+        if filling and name in filling.labels:
+            label = filling.labels[name]
+            fill = query.text(label_text(label)) if value.kind == "text" else int(label)
             return value._replace(sql=query.sql("COALESCE(x, fill)", x=value.sql, fill=fill))
         return value
 
