@@ -116,6 +116,19 @@ def test_training_rows_with_gaps_have_not_drifted(options):
     assert_allclose(bh.drift(bh.logit(FORMULA, rows, **options), rows).tidy()["psi"], 0, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "term", ["interaction(g, h)", "I(g == h)", 'factor(g, levels=c("a", "b"))']
+)
+def test_gaps_in_any_column_of_a_computed_factor_are_no_drift(term):
+    n = np.arange(3000)
+    rows = {
+        "y": np.sin(n),
+        "g": [None if k % 4 == 0 else "abc"[k % 3] for k in n],
+        "h": [None if k % 4 == 1 else "ab"[k % 5 % 2] for k in n],
+    }
+    assert_allclose(bh.drift(bh.ols(f"y ~ {term}", rows), rows).tidy()["psi"], 0, atol=1e-12)
+
+
 @pytest.mark.parametrize("impute", [False, True])
 @pytest.mark.parametrize(
     ("terms", "options"), [("| region", {}), ("+ (1 | region)", {}), ("", {"by": "region"})]

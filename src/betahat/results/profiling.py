@@ -60,8 +60,10 @@ def profile_of(
         return tally(codes, len(edges) + 1, exposed)._replace(edges=edges)
 
     def dropped(*names: str) -> float:
+        """Count the rows sure to lack one of `names`; the census does not say how gaps overlap."""
         per_row = (census.dropped_counts or census.n_dropped) / max(census.n_dropped, 1)
-        return per_row * max(census.missing.get(name, 0) for name in names)
+        unexplained = census.n_dropped - sum(n for x, n in census.missing.items() if x not in names)
+        return per_row * max(unexplained, *(census.missing.get(name, 0) for name in names))
 
     factors, numbers, raw = {}, {}, unfilled(rows).columns
     for variable in (own for own in design.variables if own.levels is not None):
