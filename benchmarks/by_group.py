@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import statsmodels.api as sm
 
@@ -45,6 +46,24 @@ def least_squares() -> Race:
         return np.roll(table["std_err"].to_numpy().reshape(-1, 6), 1, axis=1)  # intercept first
 
     return Race(partial(_ours, "ols", frame), [Peer("polars-ds", polars_ds, 4)])
+
+
+@grouped("OLS, 10,000 fits of 20 rows that lack levels of a factor")
+def lacking_levels() -> Race:
+    frame = _groups("ols", size=20)
+    levels = np.random.default_rng(1).choice(list("abcdefghij"), len(frame))
+    frame = frame.select("group", "y", "x0", f=levels)
+
+    def loop() -> list[float]:
+        return [
+            sm.OLS(rows["y"], pd.get_dummies(rows[["x0", "f"]], dtype=float)).fit().bse["x0"]
+            for _, rows in frame.to_pandas().groupby("group")
+        ]
+
+    def ours() -> pl.Series:
+        return bh.ols("y ~ x0 + f", frame, by="group").tidy().filter(term="x0")["std_error"]
+
+    return Race(ours, [Peer("statsmodels, in a loop", loop)])
 
 
 def _against_a_loop(model: str, theirs: type) -> Race:

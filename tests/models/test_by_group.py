@@ -179,6 +179,59 @@ def test_a_column_of_zeros_stays_in_the_stack(formula, model, options, lacking):
         assert_frame_equal(fit.augment(new)[expected.columns], expected, abs_tol=1e-6)
 
 
+@pytest.fixture
+def refitted(monkeypatch):
+    """Collect an entry for each group that is fitted on its own."""
+    calls, recentred = [], fitting.recentred
+    monkeypatch.setattr(fitting, "recentred", lambda rows: calls.append(rows) or recentred(rows))
+    return calls
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.parametrize(("formula", "model", "options"), [STACKED[0], *STACKED[2:]])
+def test_collinear_groups_are_fitted_together(
+    formula, model, options, is_held, refitted, monkeypatch, tmp_path
+):
+    if not is_held:
+        monkeypatch.setattr(tuning, "GROUPED_HELD_VALUES", 1_000)
+    new = stores((140, 141, 147, 160, 150, 44)).with_columns(dose=pl.col("team") - 3.0)
+    rows = within(within(new, "s1", dose=x * 0.3), "s5", dose=-x)
+    if "~ 0" not in formula:
+        rows = within(within(rows, "s2", dose=0.1), "s3", dose=2.0)
+    fits = assert_as_alone(formula := formula + " + dose", rows, model, **options)
+    assert len(refitted) == 1
+    bh.save(fits, tmp_path / "fits.json")
+    loaded = bh.load(tmp_path / "fits.json")
+    for store in "s1", "s2", "s3", "s5":
+        own = rows.filter(store=store)
+        alone = bh.fit(formula, own, model, **options)
+        assert (fits[store].notes, str(fits[store])) == (alone.notes, str(alone))
+        asked = pl.concat([own, new.filter(store=store)])  # of which the second half has no answer
+        expected = alone.augment(asked)[:, : new.width + 1]
+        for fit in fits, fits[store], loaded:
+            assert_frame_equal(fit.augment(asked)[expected.columns], expected, abs_tol=1e-6)
+
+
+@pytest.mark.parametrize("factor", ["g", "many"])
+def test_groups_that_lack_the_baseline_are_fitted_together(factor, refitted):
+    new = stores()
+    rows = new.filter((pl.col(factor) != "a") | (pl.col("store") == "s4"))
+    fits = bh.ols(f"y ~ x + {factor}", rows, by="store")
+    assert len(refitted) == 1
+    for store in "s0", "s1", "s3":
+        asked = new.filter(store=store)
+        is_known = (asked[factor] != "a").to_numpy()
+        alone = bh.ols(f"y ~ x + {factor}", own := rows.filter(store=store))
+        assert np.isnan(fits[store].coef[-1]) and np.isnan(fits.predict(asked)[~is_known]).all()
+        assert_allclose(fits.predict(asked)[is_known], alone.predict(own))
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-10, 1e-13])
+def test_a_nearly_collinear_column_keeps_its_estimate(gap):
+    fits = bh.ols("y ~ x + z", within(stores(), "s1", z=x + gap * (z - 5)), by="store")
+    assert np.isfinite(fits["s1"].coef).all()
+
+
 def test_a_level_that_a_group_lacks_stays_in_the_stack(tmp_path):
     rows = within(stores(), "s4", many=pl.col("many").replace({"c": "a", "f": "b"}))
     bh.save(bh.ols("y ~ many + x", rows, by="store"), tmp_path / "fits.json")

@@ -264,6 +264,7 @@ SANDWICH_DOUBT = 1e-8  # a meat that is further from singular is not searched fo
 # A group is fitted alone past these margins, each far wider than where a single fit takes care.
 STACKED_INFLATION = 1e5  # of a coefficient's variance by the other columns
 STACKED_SPREAD, STACKED_SINGLE_SPREAD = 1e-10, 1e-4  # of a column, as a share of its centre
+STACKED_ROUNDING = TEXT_ROUNDING / 2  # what is left of an aliased column, as a share of its parts
 STACKED_DEVIANCE = 1e-12  # as a share of the null model's
 STACKED_SANDWICH = 1e-6  # the least robust variance, as a share of the classical one
 STACKED_VARIANCE = 1e250  # or its inverse

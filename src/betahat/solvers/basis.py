@@ -52,6 +52,13 @@ class Basis:
         summed = _Rounding(zeros, None, zeros, 1.0).null_vector(np.eye(plain.width)[is_empty])
         return replace(plain, kept=plain.kept[~is_empty], null_vector=summed / np.sqrt(n_empty))
 
+    def depending(
+        self, design: Encoding, dependencies: Floats, lengths: Floats, total_weight: float
+    ) -> "Basis":
+        """Say which combinations of the centred columns, of these `lengths`, are always zero."""
+        summed = _Rounding.of(design, lengths, total_weight, False).null_vector(dependencies)
+        return replace(self, null_vector=summed / np.sqrt(len(dependencies)))
+
     @property
     def rank(self) -> int:
         """The number of working columns."""

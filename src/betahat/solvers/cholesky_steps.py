@@ -112,19 +112,23 @@ class Cholesky(StepSolver):
 class StackedCholesky(StepSolver):
     """Inverts the Hessians of thousands of small problems at once, at every step.
 
-    `free` marks, as (problems, coefficients), those that may move. Afterwards, `inverses` holds
-    the last inverses, and `independent` is false for any free column that earlier ones explain.
+    `free` marks, as (problems, coefficients), those that may move. With `hold_aliased`, it loses
+    the columns that earlier ones explain in the first Hessian. Afterwards, `inverses` holds the
+    last inverses, and `independent` is false for any free column that earlier ones explain.
     """
 
-    def __init__(self, free: Bools) -> None:
-        self._free, self.independent = free, free.copy()
+    def __init__(self, free: Bools, *, hold_aliased: bool = False) -> None:
+        self.free, self.independent = free.copy(), free.copy()
+        self._may_narrow = np.full(len(free), hold_aliased)
         self.inverses = np.zeros((*free.shape, free.shape[1]))
 
     def renew(self, problems: Ints, hessians: Floats) -> None:
-        found = invert_stack(hessians, self._free[problems])
+        found = invert_stack(hessians, self.free[problems])
         self.inverses[problems], self.independent[problems] = found
+        new = problems[self._may_narrow[problems]]
+        self.free[new], self._may_narrow[new] = self.independent[new], False
 
     def solve(self, problems: Ints, coef: Floats, gradient: Floats) -> Steps:
         steps = -np.einsum("ijk,ik->ij", self.inverses[problems], gradient)
-        regular = (self.independent[problems] == self._free[problems]).all(axis=1)
+        regular = (self.independent[problems] == self.free[problems]).all(axis=1)
         return Steps(steps, -np.vecdot(steps, gradient), regular)

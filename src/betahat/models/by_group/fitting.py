@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from betahat.families.family_likelihood import FamilyLikelihood, SquaredError
 from betahat.families.links import IDENTITY
 from betahat.families.response import without_separating
 from betahat.models.by_group.census import count_groups
+from betahat.models.by_group.collinear import Dependencies
 from betahat.models.by_group.stacked import can_stack, fit_stacked
 from betahat.models.by_group.tiles import Tiles
 from betahat.results.grouped import GroupedModel, Stack, group_listing, runs_of
@@ -55,6 +56,7 @@ def fit_by_group(
     design = replace(design, fields={name: x for name, x in design.fields.items() if name in read})
     grouping, counts = count_groups(rows, design)
     stack, is_alone, overdispersed = None, np.ones(len(grouping), bool), dict[int, str]()
+    dependencies: dict[int, Dependencies] = {}
     if likelihood and can_stack(design, likelihood.family, vcov):
         if likelihood.family == Gaussian(IDENTITY):
             likelihood = SquaredError(likelihood.family)
@@ -62,7 +64,8 @@ def fit_by_group(
         n_values = rows.census.n_rows * (design.width + len(read))
         if n_values <= tuning.GROUPED_HELD_VALUES and not (table := rows.table).remote:
             tiles = tiles.holding(concatenate([*after_steps(table.steps, table.local.batches())]))
-        stack, overdispersed = fit_stacked(tiles, counts.totals.sum(axis=1), vcov, is_ols=is_ols)
+        nobs = counts.totals.sum(axis=1)
+        stack, overdispersed, dependencies = fit_stacked(tiles, nobs, vcov, is_ols=is_ols)
     if stack and len(stack.groups):
         # The smallest is also fitted alone, to be the pattern for the others. It words their
         # summary, so should not be one whose counts happen to be all 0 or 1.
@@ -124,17 +127,35 @@ def fit_by_group(
         failures=reasons,
         warnings=dict(sorted(said.items())),
     )
-    return GroupedFit(model)
+    return GroupedFit(_collinear_apart(model, dependencies))
+
+
+def _collinear_apart(model: GroupedModel, dependencies: Mapping[int, Dependencies]) -> GroupedModel:
+    """Give collinear groups records of their own, as a stack cannot say which rows they predict."""
+    if not (model.stack and dependencies):
+        return model
+    alone = dict(model.alone)
+    for group in sorted(dependencies.keys() - alone.keys()):
+        own = model.member(group)
+        alone[group] = replace(own, basis=own.basis.depending(own.design, *dependencies[group]))
+    stays = ~np.isin(model.stack.groups, list(dependencies))
+    return replace(model, alone=alone, stack=model.stack.take(stays) if stays.any() else None)
 
 
 def _empty_column_alerts(stack: Stack, design: Encoding, n_rows: Ints) -> dict[int, list[Alert]]:
-    """Give each group that has empty columns the warning that it would have alone."""
-    alerts, empty = {}, stack.empty
-    for row in np.flatnonzero(empty.any(axis=1)):
-        group, basis = int(stack.groups[row]), Basis.without_empty(empty[row])
-        with collecting_warnings() as alerts[group]:
-            warn(*basis.aliasing_notes(design, n_rows[group]), kind="aliased")
-    return alerts
+    """Give each group that has aliased columns the warning that it would have alone."""
+
+    @cache
+    def alerts(empty: bytes, size: int) -> list[Alert]:
+        basis = Basis.without_empty(np.frombuffer(empty, bool))
+        with collecting_warnings() as collected:
+            warn(*basis.aliasing_notes(design, size), kind="aliased")
+        return collected
+
+    lacking = stack.take(stack.empty.any(axis=1))
+    sizes = np.minimum(n_rows[lacking.groups], design.width).tolist()
+    rows = zip(lacking.groups.tolist(), lacking.empty, sizes, strict=True)
+    return {group: alerts(empty.tobytes(), size) for group, empty, size in rows}
 
 
 def _counted(grouping: Grouping, messages: dict[int, str], what: str, table: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Fit all the well-behaved groups together, as one batch of Newton's method.
 
-Nothing here decides a hard case. A group that may be collinear, separated, fitted exactly or
-refused is only left out, and the model's own function then fits it alone. The one clear
-case is a column of zeros, such as a level that the group lacks, which is passed over.
+Nothing here decides a hard case. A group that may be nearly collinear, separated, fitted exactly or
+refused is only left out, and the model's own function then fits it alone. The one clear case is a
+column that earlier ones explain exactly, as when a group lacks a level. It is passed over.
 """
 
 from functools import partial
@@ -18,6 +18,7 @@ from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood
 from betahat.families.response import are_not_counts
 from betahat.linalg.cholesky import invert_stack
+from betahat.models.by_group.collinear import Dependencies, exact_dependencies
 from betahat.models.by_group.tiles import Tile, Tiles
 from betahat.results.grouped import Stack
 from betahat.results.overdispersion import (
@@ -109,7 +110,7 @@ def _descend(
     evaluate, everyone = partial(_evaluate, tiles, groups), np.ones(len(groups), bool)
     first = evaluate(np.arange(len(groups)), start, everyone)
     squares = first.hessians.diagonal(axis1=1, axis2=2)
-    solver = StackedCholesky(squares != 0)
+    solver = StackedCholesky(squares != 0, hold_aliased=True)
     solver.most_steps, solver.is_constant = tuning.STACKED_STEPS, tiles.likelihood.is_quadratic
     # Steps are measured against one row's standard deviation, which frees them from any units.
     units = 2 * first.loss if tiles.likelihood.family.estimates_dispersion else totals.weight
@@ -120,8 +121,11 @@ def _descend(
 @np.errstate(all="ignore")  # a group that overflows is fitted alone
 def fit_stacked(
     tiles: Tiles, nobs: Floats, vcov: str, *, is_ols: bool
-) -> tuple[Stack | None, dict[int, str]]:
-    """Fit the groups that need no special care, if any. Also give notes of overdispersion."""
+) -> tuple[Stack | None, dict[int, str], dict[int, Dependencies]]:
+    """Fit the groups that need no special care, if any.
+
+    Also give notes of overdispersion, and the dependencies that are more than a column of zeros.
+    """
     design, likelihood, width = tiles.rows.design, tiles.likelihood, tiles.rows.design.width
     family = likelihood.family
     sums = tiles.sums(partial(_totals, likelihood, vcov == "classical"), nobs > 0)
@@ -134,7 +138,7 @@ def fit_stacked(
         is_sampled = not totals.n_not_binary.any()
         is_usable &= (totals.n_not_binary == 0) == is_sampled
     if not is_usable.any():
-        return None, {}
+        return None, {}, {}
     totals = _Totals._make(own[is_usable] for own in totals)
     centres = _centres(tiles, totals)
     tiles = tiles.centred(_by_group(tiles, totals.groups, centres))
@@ -142,8 +146,9 @@ def fit_stacked(
     empty, df = maxima.empty, totals.nobs - (~maxima.empty).sum(axis=1)
     is_sound = maxima.converged & (df > 0) & ~empty[:, 0]
     is_sound &= _are_well_conditioned(design, maxima, centres[:, :-1])
-    # A sum shows values too small to square. `scores_all` has its own rules for what is aliased.
-    is_sound &= ~(empty & ((totals.columns != 0) | design.scores_all)).any(axis=1)
+    is_sound &= ~(empty.any(axis=1) & design.scores_all)  # which has its own rules for them
+    # A sum shows values too small to square, and a constant that centring made zero.
+    is_collinear = (empty & ((totals.columns != 0) | ~maxima.is_zero)).any(axis=1)
     if family.estimates_dispersion:
         is_sound &= ~_may_be_exact(likelihood, totals, maxima)
     if is_ols and not design.intercept:  # columns that add up to a constant change R² and F
@@ -177,6 +182,10 @@ def fit_stacked(
             maxima.coef[:, slopes], sandwich[:, slopes, slopes], ~empty[:, slopes]
         )
         is_sound &= ~np.isnan(fields["wald_f"])
+    is_collinear &= is_sound
+    doubted = (own[is_collinear] for own in (totals.groups, empty, totals.total_weight))
+    dependencies = exact_dependencies(tiles, *doubted)
+    is_sound[is_collinear] = np.isin(totals.groups[is_collinear], list(dependencies))
     maxima.coef[:, 0] += centres[:, -1]
     stack = Stack(
         groups=totals.groups,
@@ -191,7 +200,7 @@ def fit_stacked(
         weight_scale=scale,
         fields=fields,
     ).take(is_sound)
-    return stack, _overdispersion_notes(tiles, stack, nobs)
+    return stack, _overdispersion_notes(tiles, stack, nobs), dependencies
 
 
 def _overdispersion_notes(tiles: Tiles, stack: Stack, nobs: Floats) -> dict[int, str]:
@@ -231,7 +240,8 @@ class _Maxima(NamedTuple):
     deviance: Floats
     null_deviance: Floats
     converged: Bools
-    empty: Bools  # the columns of zeros
+    empty: Bools  # the columns that were passed over
+    is_zero: Bools  # those of them that have no sum of squares
 
 
 def _maximize(tiles: Tiles, totals: _Totals) -> _Maxima:
@@ -250,10 +260,10 @@ def _maximize(tiles: Tiles, totals: _Totals) -> _Maxima:
         every = np.arange(len(groups))
         expected = _evaluate(tiles, groups, every, end.coef, every >= 0, observed=False)
         solver.renew(every, expected.hessians)
-    empty = first.hessians.diagonal(axis1=1, axis2=2) == 0
+    empty, is_zero = ~solver.free, first.hessians.diagonal(axis1=1, axis2=2) == 0
     converged &= end.converged & (solver.independent | empty).all(axis=1)
     deviances = np.fmax(2 * end.loss, 0), 2 * first.loss
-    return _Maxima(end.coef, solver.inverses, *deviances, converged, empty)
+    return _Maxima(end.coef, solver.inverses, *deviances, converged, empty, is_zero)
 
 
 def _closing_pass(
