@@ -1,22 +1,22 @@
-"""What a syntax tree means: arithmetic inside functions, and terms outside them."""
+"""What a syntax tree means as a formula: its response, terms, effects and instruments."""
 
-import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from betahat.base.errors import FormulaError, listing
-from betahat.formula.calls import call_problem, name_problem, takes_constant
+from betahat.formula.expressions import (
+    is_list_syntax,
+    read_call,
+    read_expression,
+    read_top_level,
+)
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.nodes import (
     CONSTANTS,
-    TRUTHS,
     Call,
     Expr,
-    Name,
     Number,
-    Text,
     columns_of,
     with_constants,
 )
@@ -34,20 +34,6 @@ from betahat.formula.terms import (
     with_instruments,
 )
 
-_WORDS = {
-    "T": "TRUE",
-    "F": "FALSE",
-    "Inf": "Inf",
-    **dict.fromkeys(("contr.poly", "poly", "Poly"), "contr.poly"),
-    **dict.fromkeys(("contr.sum", "sum", "Sum"), "contr.sum"),
-    **dict.fromkeys(("contr.treatment", "treatment", "Treatment"), "contr.treatment"),
-}
-_OTHER_CONTRASTS = re.compile(r"contr\..*|poly|Poly|helmert|Helmert|SAS|Diff")
-_ONLY_CONTRASTS = (
-    "The only contrasts are contr.treatment, contr.sum and contr.poly, written without brackets. "
-    "Others, such as contr.helmert, give the same fit, and means(...).contrast tests any. To "
-    'choose the baseline, write C(g, ref="label").'
-)
 _SHAPE = "A formula reads 'response ~ predictors', as in 'y ~ x + z'."
 _IV_SHAPE = "For instruments, use iv, with y ~ w | x ~ z or y ~ w | firm | x ~ z."
 
@@ -181,7 +167,7 @@ def _parse(text: str) -> Formula:
     right_syntax = reader.expression(INFIX["|"])
     absorbed, first_stage = _after_the_bar(reader)
     reader.expect("end", "")
-    response = _top_level(left)
+    response = read_top_level(left)
     if not columns_of(response):
         raise left.token.error(f"The response must name a column. {_SHAPE}")
     right, bars = _without_random(right_syntax)
@@ -276,8 +262,8 @@ def _smooth(node: Node) -> Part:
     by = [option for option in options if option.token.text == "by"]
     if len(by) > 1:
         raise by[1].token.error("s() is given the same option twice.")
-    smooth = _call(node._replace(children=tuple(x for x in node.children if x not in by)))
-    variables = [smooth, *(_expression(option.children[0]) for option in by)]
+    smooth = read_call(node._replace(children=tuple(x for x in node.children if x not in by)))
+    variables = [smooth, *(read_expression(option.children[0]) for option in by)]
     if not all(map(columns_of, variables)):
         raise node.token.error("A smooth and its by= must name columns, with no quotes.")
     return Combination(smooth, tuple((":", variable) for variable in variables[1:]))
@@ -306,21 +292,6 @@ def _absorbed_column(node: Node) -> str:
     return name
 
 
-def parse_expression(text: str, *, smooth: bool = False) -> Expr:
-    """Read arithmetic, such as `2*TV - radio`. With `smooth`, the whole may be a call of s()."""
-    reader = Reader(text)
-    node = reader.expression()
-    reader.expect("end", "")
-    is_smooth = smooth and node.kind == "call" and node.token.text == "s"
-    return _call(node) if is_smooth else _top_level(node)
-
-
-def _top_level(node: Node) -> Expr:
-    """Read a top-level expression, such as the response, where cbind() is allowed."""
-    is_pair = node.kind == "call" and node.token.text == "cbind"
-    return _call(node) if is_pair else _expression(node)
-
-
 def _part(node: Node) -> Part:
     """Read syntax on the right side, where operators combine terms."""
     word = node.token.text
@@ -337,7 +308,7 @@ def _part(node: Node) -> Part:
     if node.kind == "call" and word == "s":
         return _smooth(node)
     is_offset = node.kind == "call" and word == "offset"
-    variable = _call(node) if is_offset else _expression(node)
+    variable = read_call(node) if is_offset else read_expression(node)
     if not is_offset and not columns_of(variable):
         raise node.token.error("A term must name a column. Names go in backticks, not quotes.")
     return Call("I", (variable,)) if is_operation else variable
@@ -355,18 +326,10 @@ def _is_condition(node: Node) -> bool:
         return False
     if node.token.text == "%in%":
         last = node.children[-1]
-        return last.kind == "text" or _is_list(last)
+        return last.kind == "text" or is_list_syntax(last)
     if node.token.text == "|":  # unlike (1 | g) and (x | g), which ask for random effects
         return any(_is_condition(child) or child.token.text == "is.na" for child in node.children)
     return node.token.text in (*COMPARISONS, "&", "!")
-
-
-def _is_list(node: Node) -> bool:
-    """Whether syntax is c(...), seq(...) or a range such as 1:3."""
-    if node.kind == "call":
-        return node.token.text in ("c", "seq")
-    ends = [child.kind in ("number", "prefix") for child in node.children]
-    return node.kind == "chain" and node.token.text == ":" and ends == [True, True]
 
 
 def _combination(node: Node) -> Combination:
@@ -389,96 +352,3 @@ def _combination(node: Node) -> Combination:
         return Combination(_part(base), (), int(order))
     first, *rest = [_part(child) for child in node.children]
     return Combination(first, tuple(zip((op.text for op in node.operators), rest, strict=True)))
-
-
-def _expression(node: Node) -> Expr:
-    """Read syntax as arithmetic."""
-    word = node.token.text
-    match node.kind:
-        case "number":
-            if math.isinf(float(word)):
-                raise node.token.error("This number is too large.")
-            is_rounded = (
-                word.isdecimal()
-                and float(word) <= 2**64
-                and int(word.lstrip("0") or 0) != float(word)
-            )
-            return Number(int(word.lstrip("0")) if is_rounded else float(word))
-        case "text":
-            return Text(word)
-        case "name" if word in TRUTHS:
-            return Call(TRUTHS[word], ())
-        case "name" if word == ".":
-            raise node.token.error("'.' stands for columns only as a term on the right side.")
-        case "name" | "quoted":
-            return Name(word)
-        case "prefix":
-            operand = _expression(node.children[0])
-            return operand if word == "+" else Call(word, (operand,))
-        case "call" if word in ("offset", "s"):
-            raise node.token.error(f"{word}() is a term of its own, on the right side.")
-        case "call" if word == "cbind":
-            raise node.token.error("cbind(successes, failures) serves only as the whole response.")
-        case "call":
-            return _call(node)
-    if word == ":":
-        problem = "The : combines terms, so it cannot go in a function or in the response. "
-        raise node.token.error(problem + "Multiply with *, or use interaction().")
-    if word in ("%in%", "%%", "%/%"):
-        return _nested(node)
-    if word in COMPARISONS and len(node.operators) > 1:
-        raise node.operators[1].error("Join comparisons with &, as in a < x & x < b.")
-    operands = [_expression(child) for child in node.children]
-    for index, operator in enumerate(node.operators, start=1):
-        if operator.text in ("-", "/"):
-            operands[index] = Call(operator.text, (operands[index],))
-    return Call({"-": "+", "/": "*"}.get(word, word), tuple(operands))
-
-
-def _nested(node: Node) -> Expr:
-    """Read a chain of left-associative operators as nested calls."""
-    left = _expression(node.children[0])
-    for operator, child in zip(node.operators, node.children[1:], strict=True):
-        is_list = takes_constant(operator.text, 1)
-        if is_list and operator is not node.operators[-1]:
-            raise operator.error("Put this %in% and its two sides in brackets.")
-        left = Call(operator.text, (left, (_constant if is_list else _expression)(child)))
-        if problem := call_problem(left):
-            raise operator.error(problem)
-    return left
-
-
-def _call(node: Node) -> Call:
-    function = node.token.text
-    if problem := name_problem(function):
-        raise node.token.error(problem)
-    args: list[Expr] = []
-    options = []
-    for child in node.children:
-        if child.kind == "option":
-            name = child.token.text
-            read = _constant if takes_constant(function, name) else _expression
-            options.append((name, read(child.children[0])))
-        else:
-            read = _constant if takes_constant(function, len(args)) else _expression
-            args.append(read(child))
-    call = Call(function, tuple(args), tuple(options))
-    if problem := call_problem(call):
-        raise node.token.error(problem)
-    return call
-
-
-def _constant(node: Node) -> Expr:
-    """Read an argument that is the same in every row, where c(), seq(), 1:3 and Inf may appear."""
-    word, children = node.token.text, node.children
-    if node.kind == "name" and word in _WORDS:
-        return Call(_WORDS[word], ())
-    if node.kind in ("name", "call") and _OTHER_CONTRASTS.fullmatch(word):
-        raise node.token.error(_ONLY_CONTRASTS)
-    if node.kind == "prefix" and word == "-":
-        return Call("-", (_constant(children[0]),))
-    if _is_list(node):
-        args = tuple(_constant(child) for child in children if child.kind != "option")
-        named = (child for child in children if child.kind == "option")
-        return Call(word, args, tuple((n.token.text, _constant(n.children[0])) for n in named))
-    return _expression(node)
