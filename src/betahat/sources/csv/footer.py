@@ -9,14 +9,9 @@ import numpy as np
 
 from betahat.base.arrays import Array
 from betahat.base.errors import DataError, listing
-from betahat.sources.csv.layout import (
-    NUMBER,
-    CellRows,
-    FileLayout,
-    count_numbers,
-    skipped_note,
-)
+from betahat.sources.csv.layout import NUMBER, FileLayout, count_numbers, skipped_note
 from betahat.sources.csv.lines import MARGIN_RECORDS, Chunk, Record, end_of_records, records
+from betahat.sources.csv.subheaders import CellRows
 from betahat.sources.files.options import how_to_set
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|average|mean):?")

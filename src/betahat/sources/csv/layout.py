@@ -3,15 +3,19 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from itertools import islice
 
 from betahat.base.errors import DataError, counted
 from betahat.sources.csv.lines import MARGIN_RECORDS, Chunk, Record, records, require_few_columns
-from betahat.sources.csv.missing import MISSING, NO_NUMBER, is_no_number
+from betahat.sources.csv.missing import MISSING, NO_NUMBER
+from betahat.sources.csv.subheaders import (
+    CellRows,
+    could_be_a_row,
+    count_subheaders,
+)
 from betahat.sources.files.options import Options, how_to_set
 from betahat.sources.files.paths import not_a_table
 
@@ -33,16 +37,6 @@ _SPACED = re.compile(r"\D?\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?\D?")  # one number, as
 _COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:[#%!*]|//)[^\n]*)?\r?\n)*")
 _COMMENT_MARKS = ("#", "##", "%", "!", "*", "//")
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")
-
-CellRows = Sequence[Sequence[str]]
-
-_MOST_SUBHEADERS = 4
-_FEWEST_ROWS_BELOW = 2
-_ROWS_PER_LEVEL = 4  # with fewer, a column is taken for free text
-# A number, date or time, in any spelling that has no words.
-_NUMERIC = re.compile(r"\W*\d[\d\WTZeE]*|[-+]?(?i:inf|infinity)")
-_CODE = re.compile(r"\d+[a-zA-Z]")  # as 4b is among 1, 2 and 3
-_UNIT_SIGN = re.compile(r"[%‰°$€£¥]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +129,7 @@ def find_layout(start: bytes, options: Options, name: str) -> FileLayout:
         notes.insert(0, skipped_note(titles, "above the header"))
     filled = [record for record in below if any(record.cells)]
     width, skip = len(names) + trailing_separator, options.skip or 0
-    count = _count_subheaders([r.cells for r in filled], width, separator == " ")
+    count = count_subheaders([r.cells for r in filled], width, separator == " ")
     if options.skip is None and count:
         skip = below[below.index(filled[count - 1]) + 1].line - first_line
     first_line += skip
@@ -213,7 +207,7 @@ def _written_names(
 
 def _header_doubt(header: Record, below: Sequence[Record], name: str) -> str:
     rows = [r.cells for r in below if any(r.cells) and len(r.cells) == len(header.cells)]
-    if not _could_be_a_row(header.cells, rows):
+    if not could_be_a_row(header.cells, rows):
         return ""
     return (
         f"Line {header.line} of {name} looks like a row, but is read as the names. If there is no "
@@ -325,79 +319,3 @@ def _decimal(rows: CellRows, separator: str) -> tuple[str, bool]:
     if not shown and any(re.match(r"-?[$£]\d", cell) for cell in cells):
         return ".", True
     return "," if separator == ";" else ".", False
-
-
-class _Match(Enum):
-    """How a cell compares with the column below it."""
-
-    TYPICAL = auto()  # a number among numbers, or a value that recurs
-    WORD = auto()  # a word among numbers
-    NEW_LEVEL = auto()  # none of the column's few levels
-    BLANK = auto()  # the only blank among numbers
-    CHECKBOX = auto()  # a questionnaire's checkbox, whose one value also heads its column
-    FREE_TEXT = auto()  # any text might stand there
-
-
-def _could_be_a_row(cells: Sequence[str], below: CellRows) -> bool:
-    """Whether a line has a cell that fits its column, and no word among numbers."""
-    if not below:
-        return any(map(_NUMERIC.fullmatch, cells))
-    fitting = False
-    for match in _matches(cells, below):
-        if match is _Match.WORD:
-            return False
-        fitting |= match in (_Match.TYPICAL, _Match.CHECKBOX)
-    return fitting
-
-
-def _count_subheaders(rows: CellRows, width: int, spaced: bool) -> int:
-    """Count the first lines in which no cell fits its column: units, or more lines of headings."""
-
-    def heads(row: Sequence[str], below: CellRows) -> bool:
-        # With spaces as separators, a short line may lack its first cells or its last.
-        gaps = [""] * (width - len(row))
-        alignments = [[*row, *gaps], [*gaps, *row]][: 1 + (spaced and bool(gaps))]
-        return len(row) <= width and any(_is_subheader(cells, below) for cells in alignments)
-
-    # One cell is too little to go by.
-    for count in range(min(_MOST_SUBHEADERS, len(rows)) if width > 1 else 0, 0, -1):
-        below = [row for row in rows[count:] if len(row) == width]
-        if len(below) >= _FEWEST_ROWS_BELOW and all(heads(row, below) for row in rows[:count]):
-            return count
-    return 0
-
-
-def _is_subheader(cells: Sequence[str], below: CellRows) -> bool:
-    found: Counter[_Match] = Counter()
-    for match in _matches(cells, below):
-        if match is _Match.TYPICAL:
-            return False
-        found[match] += 1
-    mismatches = found[_Match.WORD] + found[_Match.NEW_LEVEL] + found[_Match.BLANK]
-    if found[_Match.WORD]:
-        # One word beside free text, as in "Ann, absent", is more likely a row with a bad cell.
-        return mismatches > 1 or not found[_Match.FREE_TEXT]
-    return found[_Match.NEW_LEVEL] > 1 and mismatches > 2
-
-
-def _matches(cells: Sequence[str], below: CellRows) -> Iterator[_Match]:
-    """Compare each cell with its column, skipping cells that are ordinary missing values."""
-    for cell, *column in zip(cells, *below, strict=True):
-        if is_no_number(cell) and not _UNIT_SIGN.search(cell):
-            if not cell and all(map(_NUMERIC.fullmatch, column)):
-                yield _Match.BLANK
-        elif cell in column:
-            is_tick = set(column) == {cell, ""} and not _NUMERIC.fullmatch(cell)
-            yield _Match.CHECKBOX if is_tick else _Match.TYPICAL
-        else:
-            yield _match_of_new(cell, [other for other in column if not is_no_number(other)])
-
-
-def _match_of_new(cell: str, filled: Sequence[str]) -> _Match:
-    n_numeric = sum(map(bool, map(_NUMERIC.fullmatch, filled)))
-    if _NUMERIC.fullmatch(cell):
-        return _Match.TYPICAL if n_numeric else _Match.FREE_TEXT
-    if n_numeric > 0.9 * len(filled):
-        return _Match.FREE_TEXT if _CODE.fullmatch(cell) else _Match.WORD
-    has_few_levels = 0 < _ROWS_PER_LEVEL * len(set(filled)) <= len(filled)
-    return _Match.NEW_LEVEL if has_few_levels else _Match.FREE_TEXT
