@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from betahat.base.arrays import Floats
 from betahat.design.encoding import Encoding, Instruments
 from betahat.design.layout import Term
 from betahat.design.missing.filling import computed_with
@@ -147,3 +148,12 @@ def has_fixed_span(design: Encoding) -> bool:
         and all(is_polynomial(own.expr, own.width or 1) for own in learned.values())
         and margins <= terms | {frozenset()}
     )
+
+
+def idle_variables(design: Encoding, coef: Floats) -> frozenset[int]:
+    """Return the places of the variables that are only in terms whose coefficients are all zero."""
+    is_used = np.count_nonzero(coef, axis=0)
+    terms = (x.term for x in design.layout.terms if is_used[x.columns.start : x.columns.stop].any())
+    used = {place for term in terms for place in term.variables}
+    # A sparse matrix is read regardless, since dense zeros in its place might not fit.
+    return frozenset(k for k, own in enumerate(design.variables) if not own.sparse) - used

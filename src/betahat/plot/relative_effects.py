@@ -37,6 +37,7 @@ from betahat.plot.term_effects import (
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
+from betahat.results.separated import leaves_open
 from betahat.results.wald_tests import ratios_if_asked
 
 _POINTS = 200
@@ -341,5 +342,5 @@ def _period_effects(model: LinearModel, item: Placed, changes: Floats, level: fl
         # Where one class runs off, the odds between two that vanish may be anything.
         moves = np.abs(limit.direction[:, : whole.shape[1]] @ whole.T) > limit.tolerance
         values[:, moves.any(axis=0)] = np.nan
-        values[model.leaves_open(whole)] = np.nan
+        values[leaves_open(model, whole)] = np.nan
     return with_bands(model, "", values, working, level)

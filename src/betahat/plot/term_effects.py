@@ -35,6 +35,7 @@ from betahat.plot.sampling import Sample, rows_of, take_sample
 from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
+from betahat.results.separated import leaves_open
 from betahat.sources.batch import Column
 from betahat.vcov.wald import critical_values
 
@@ -304,7 +305,7 @@ def effect_curves(
     # Subtracting before columns are mixed leaves exact zeros in those that are held.
     rows, centre = grid.toarray(), own.tdot(weights)
     changes = model.basis.of_rows(rows - centre)
-    values[model.leaves_open(rows - centre)] = np.nan
+    values[leaves_open(model, rows - centre)] = np.nan
     return with_bands(model, name, values, changes, level)
 
 

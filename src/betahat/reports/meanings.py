@@ -1,4 +1,4 @@
-"""Coefficients in words and in the data's units, and what a reader must know to read them."""
+"""Coefficients in words and in the data's units."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,12 +15,17 @@ from betahat.families.links import IDENTITY, LOG
 from betahat.inference.anova.anova import anova
 from betahat.plot.outcomes import baseline, has_cutpoints, outcome_name
 from betahat.reports.effect_sizes import Effect, Increment, by_level, effects_of
+from betahat.reports.explanations import (
+    RATIOS,
+    has_own_effects,
+)
 from betahat.reports.few_rows import FEW_ROWS, TOO_FEW_TO_RANK, TrainingRows, caution
 from betahat.reports.names import shown_levels
 from betahat.reports.units import amount, logarithm
 from betahat.results.fit import as_fit
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
+from betahat.results.nested_fits import tests_by_deviance
 from betahat.results.summaries import marks_gaps_in
 from betahat.results.wald_tests import wald_shares
 
@@ -39,38 +44,6 @@ TIED = (
     "It is constant, or moves in step with other terms, so the data cannot tell its own effect "
     "from theirs."
 )
-
-_ASSOCIATION = (
-    "Each statement compares rows that are alike in the model's other terms. It describes an "
-    "association, and does not show that changing one thing would change the other."
-)
-_INSTRUMENTED = (
-    "An endogenous term's estimate rests on only the part of it that the instruments move. It is "
-    "the effect of changing that term if they bear on the response in no other way, which the "
-    "data cannot show. The other terms are controls, whose estimates need not be effects."
-)
-# By the name of exp(coefficient): what it multiplies, and what a reader must know of that.
-_RATIOS = {
-    "odds ratio": (
-        "odds of",
-        "Odds are the chance of an outcome divided by the chance of the alternative. Twice the "
-        "odds is nearly twice the chance only when the outcome is rare.",
-    ),
-    "risk ratio": (
-        "risk of",
-        "The risk of an outcome is its probability, so each risk ratio multiplies that directly.",
-    ),
-    "rate ratio": (
-        "rate of",
-        "A rate is the mean count for a given exposure, so each rate ratio multiplies that mean.",
-    ),
-    "hazard ratio": (
-        "hazard of",
-        "The hazard here is −log(1 − probability): the rate of events, if the outcome is that at "
-        "least one occurs. A hazard ratio is near the ratio of probabilities only when they are "
-        "small.",
-    ),
-}
 
 
 class PlottedEstimate(NamedTuple):
@@ -92,7 +65,7 @@ class Meaning(NamedTuple):
 
 def meanings(model: LinearModel, training: TrainingRows | None = None) -> Iterator[Meaning]:
     """Describe each predictor's effect, the largest first."""
-    if not _has_own_effects(model):
+    if not has_own_effects(model):
         return
     table = model.tidy_columns()
     by_refits = cache(lambda: _tests_by_refits(model, training))
@@ -188,7 +161,7 @@ def _of_factor(
 
 def _tests_by_refits(model: LinearModel, training: TrainingRows | None) -> dict[str, float]:
     """Return each term's p-value from likelihood ratios, which separation does not spoil."""
-    if training is None or not model.tests_by_deviance:
+    if training is None or not tests_by_deviance(model):
         return {}
     table = anova(as_fit(model), kind="II", data=training.rows.table)
     return dict(zip(table["term"], table["p_value"], strict=True))
@@ -313,7 +286,7 @@ def _estimate(model: LinearModel, place: int, label: str, phrase: _Phrase) -> Pl
 def _phrase(model: LinearModel, values: Floats, outcome: str) -> _Phrase:
     response, link, difference = model.design.response, model.link, "a difference of "
     if model.ratio:
-        quantity = _RATIOS[model.ratio][0] if model.ratio in _RATIOS else "mean"
+        quantity = RATIOS[model.ratio][0] if model.ratio in RATIOS else "mean"
         if has_cutpoints(model):
             quantity += " a higher rather than a lower"
         return _Phrase(np.exp(values), f"times the {quantity} {outcome}{_per_exposure(model)}")
@@ -353,82 +326,3 @@ def _ratios(values: Any) -> list[str]:
     gap = np.nanmax(np.abs(values - 1))
     digits = min(9, 2 - math.floor(math.log10(gap))) if 0 < gap < 0.1 else 3
     return [number(value, digits) for value in values]
-
-
-def _has_own_effects(model: LinearModel) -> bool:
-    """Whether a coefficient means anything alone. With an equation for every class, none does."""
-    return not model.equation_labels or model.equation_labels != model.mean_labels
-
-
-def explanations(model: LinearModel, has_rows: bool) -> list[str]:
-    """Say how to read the sentences of `meanings`."""
-    if not _has_own_effects(model):
-        return [
-            "Each class has its own coefficients, and only the difference between two classes' is "
-            "a log odds ratio. Read the effects from the curves."
-        ]
-    words = [_INSTRUMENTED if model.design.instruments else _ASSOCIATION]
-    if model.design.offsets:
-        words[0] += " The rows compared also have the same offset."
-    if keys := model.design.strict_keys:
-        words[0] += f" They also share the same {' and '.join(keys)}."
-    if any(variable.levels is None for variable in model.design.variables):
-        size = "one standard deviation" if has_rows else "three tenths of its range"
-        words.append(
-            f"So that sizes can be compared, each number is moved by about {size}. The predictors "
-            "that move the predictions most come first."
-        )
-    if model.ratio in _RATIOS:
-        words.append(_RATIOS[model.ratio][1])
-    elif model.ratio is None and model.link is not IDENTITY:
-        words.append(
-            f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
-            "no fixed difference in the outcome. Read sizes from the curves or the average changes."
-        )
-    if not model.has("wald"):
-        words.append(
-            "The penalty shrinks these estimates towards zero so that the model predicts better. "
-            "They have no intervals, and tend to understate. Predictors that it set to zero are "
-            "not listed, and may still be related to the response."
-        )
-    # Random intercepts multiply every mean alike under a log link, so its ratios hold on average.
-    has_slopes = any(term.slopes for term in model.design.random)
-    if model.has("random") and model.link is not IDENTITY and (has_slopes or model.link is not LOG):
-        words.append(
-            "Each statement is for rows with the same random effects. The effect on the average "
-            "over all groups is not the same: an odds ratio, for one, is usually nearer 1."
-        )
-    if has_cutpoints(model):
-        words.append(
-            "The model takes each slope to be the same wherever the classes are split into lower "
-            "and higher. The cutpoints only place those splits, and are not effects."
-        )
-    return words
-
-
-def dispersion_in_words(model: LinearModel) -> list[str]:
-    """Say what any θ or dispersion tells of the spread about the fitted means."""
-    found = model.statistics()
-    if np.isfinite(theta := found.get("theta", np.nan)):
-        return [
-            f"A count with mean m has variance m + m²/θ, and θ is estimated as {number(theta, 3)}. "
-            "The smaller θ is, the more the counts vary beyond Poisson's variance of m."
-        ]
-    if np.isfinite(found.get("dispersion", np.nan)):
-        has_precisions = model.design.roles.weights and not model.design.roles.sampled
-        weighted = "At a weight of 1, the" if has_precisions else "The"
-        return [
-            f"{weighted} variance about a fitted mean is estimated as {number(model.dispersion, 3)}"
-            f" (the dispersion){_variance_function(model)}."
-        ]
-    return []
-
-
-def _variance_function(model: LinearModel) -> str:
-    """Say what the dispersion multiplies, where that is a power of the mean."""
-    means = np.array([0.125, 0.25, 0.5])
-    powers = np.log(model.family.variance(means)) / np.log(means)
-    if not np.allclose(powers, power := powers[0]):
-        return f" times the {model.family.title.lower().removeprefix('quasi-')} variance"
-    plain = {0.0: "", 1.0: " times the mean", 2.0: " times the square of the mean"}
-    return plain.get(round(power, 9), f" times the mean to the power {power:g}")

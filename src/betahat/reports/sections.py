@@ -23,14 +23,9 @@ from betahat.plot.outcomes import has_cutpoints
 from betahat.plot.predictors import Predictor, predictors_of
 from betahat.plot.sampling import rows_of, take_sample
 from betahat.reports.effect_sizes import by_importance
+from betahat.reports.explanations import dispersion_in_words, explanations
 from betahat.reports.few_rows import TrainingRows
-from betahat.reports.meanings import (
-    NOT_ALONE,
-    Meaning,
-    dispersion_in_words,
-    explanations,
-    meanings,
-)
+from betahat.reports.meanings import NOT_ALONE, Meaning, meanings
 from betahat.reports.names import gap_names, readable, with_known, with_scale
 from betahat.reports.page import Section
 from betahat.reports.performance import TRAINING

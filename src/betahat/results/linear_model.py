@@ -10,22 +10,22 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats, Ints
 from betahat.base.display import Grid
-from betahat.base.errors import counted
 from betahat.base.levels import Label, positive_index
 from betahat.base.soundness import require, require_shapes
 from betahat.design import Block, Rows, Scorer, Unseen, training_rows
 from betahat.design.expressions import evaluate
-from betahat.design.subsets import without_random
+from betahat.design.subsets import idle_variables, without_random
 from betahat.families.families import Gaussian
 from betahat.families.family import Family
 from betahat.families.family_likelihood import FamilyLikelihood, Residuals, to_limit
 from betahat.families.links import IDENTITY, LOGIT, Link
 from betahat.families.loss import Likelihood, Scores, SeparatingDirection
+from betahat.results.deviance_check import gives_deviance
 from betahat.results.model import Columns, Model, Needs
 from betahat.results.parts import MarginalLikelihood, MaximumLikelihood, Part, Parts, refusal
 from betahat.results.random_effects import RandomEffects
 from betahat.results.smooths import Smooths
-from betahat.results.summaries import baselines, coefficient_grids
+from betahat.results.summaries import coefficient_grids, factor_facts
 from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.solvers.basis import Basis
 from betahat.vcov.coefficients import Coefficients
@@ -132,15 +132,7 @@ class LinearModel(Model):
     @cached_property
     def idle(self) -> frozenset[int]:
         """The places of the variables that are only in terms whose coefficients are all zero."""
-        if not self.skips_zeros:
-            return frozenset()
-        design, is_used = self.design, np.count_nonzero(self.centred, axis=0)
-        terms = (
-            x.term for x in design.layout.terms if is_used[x.columns.start : x.columns.stop].any()
-        )
-        used = {place for term in terms for place in term.variables}
-        # A sparse matrix is read regardless, since dense zeros in its place might not fit.
-        return frozenset(k for k, own in enumerate(design.variables) if not own.sparse) - used
+        return idle_variables(self.design, self.centred) if self.skips_zeros else frozenset()
 
     def scorer(self, unseen: Unseen = None) -> Scorer:
         return super().scorer(unseen)._replace(idle=self.idle)
@@ -216,18 +208,6 @@ class LinearModel(Model):
         """Whether the response is normal about the linear predictor itself."""
         return self.has("normal_errors") and self.link is IDENTITY
 
-    @property
-    def tests_by_deviance(self) -> bool:
-        """Whether nested fits are compared by their deviances, and not by Wald's test."""
-        is_penalized = self.has("mle") and self.mle.firth
-        return self.has("deviance") and self.wald.is_classical and not is_penalized
-
-    @property
-    def comparison_deviance(self) -> float:
-        """What nested fits are compared by. A deviance will not do if each has its own θ."""
-        has_theta = self.has("family") and self.family.estimates_parameter
-        return -2 * self.mle.log_likelihood if has_theta else self.deviance
-
     def assumptions(self) -> dict[str, object]:
         """Return what nested fits must assume alike, each under its name in the plural."""
         return {"models": self.title, "links": self.link.name, "powers": self.options.get("power")}
@@ -270,22 +250,6 @@ class LinearModel(Model):
     @cached_property
     def is_separated(self) -> bool:
         return self.limit is not None or bool(np.isinf(self.coef).any())
-
-    @property
-    def working_limit(self) -> SeparatingDirection | None:
-        """The direction of any separation, in the working columns."""
-        if self.limit is None or self.effects:  # whose working rows are not separated
-            return None
-        coef, extra = np.hsplit(self.limit.direction, [self.design.width])
-        return SeparatingDirection(
-            np.hstack([self.basis.to_working(coef), extra]), self.limit.tolerance
-        )
-
-    def leaves_open(self, contrasts: Floats) -> Bools:
-        """Mark, as (equations, contrasts), those of the design's columns that separation frees."""
-        if (own := self.open_direction) is None:
-            return np.zeros((len(self.centred), len(contrasts)), bool)
-        return np.abs(own.direction[:, : self.design.width] @ contrasts.T) > own.tolerance
 
     @property
     def open_for_rows(self) -> SeparatingDirection | None:
@@ -464,22 +428,11 @@ class LinearModel(Model):
         return training_rows(self, data, kept, self.reproduces)
 
     def reproduces(self, rows: Rows) -> bool:
-        """Whether rows give the fit's deviance, for model files from before checksums."""
-        if not self.has("deviance"):
+        """Whether rows give the fit's deviance, for a fit that lacks checksums."""
+        if not self.parts.deviance:
             return True
-        likelihood, coef, limit = self.likelihood, self.centred.ravel(), self.limit
-
-        def sums(block: Block) -> tuple[float, Floats]:
-            block = self._effects_as_offset(block)
-            loss = likelihood.derivatives(block, coef, limit, False).loss
-            weights = block.ones if block.total_weight is None else block.total_weight
-            return loss, block.tdot(weights)
-
-        loss, columns = rows.reserve(3 * len(self.centred)).reduce(sums)
-        # Interactions are not centred, so a large offset in one cancels in the linear predictor.
-        cancelled = float(np.abs(self.centred).sum(axis=0) @ np.abs(columns))
-        rounding = 1e-6 * max(self.deviance, self.null_deviance) + 1e-15 * cancelled
-        return abs(2 * loss - self.deviance) <= rounding
+        rows = rows.map_blocks(self._effects_as_offset)
+        return gives_deviance(rows, self.likelihood, self.centred, self.limit, self.parts.deviance)
 
     # Tables.
 
@@ -501,16 +454,7 @@ class LinearModel(Model):
         return found
 
     def facts(self) -> list[tuple[str, str]]:
-        facts = super().facts()
-        if self.effects:
-            sizes = zip(self.design.absorbed, self.effects.n_levels, strict=True)
-            levels = (f"{factor.name} ({counted(size, 'level')})" for factor, size in sizes)
-            facts.append(("Fixed effects", ", ".join(levels)))
-        if groups := {term.grouping.name: len(term.grouping) for term in self.design.random}:
-            levels = (f"{name} ({counted(size, 'level')})" for name, size in groups.items())
-            facts.append(("Groups", ", ".join(levels)))
-        if named := baselines(self.design):
-            facts.append(("Baselines", ", ".join(named)))
+        facts = super().facts() + factor_facts(self.design, self.effects)
         if self.has("wald") and not self.wald.is_classical:
             facts.append(("Std. errors", self.wald.errors))
         return facts

@@ -20,6 +20,7 @@ from betahat.linalg.cholesky import symmetric_product
 from betahat.linalg.inverse import Inverse
 from betahat.results.clustered_errors import clustered, score_sums
 from betahat.results.linear_model import LinearModel
+from betahat.results.separated import working_limit
 from betahat.results.survey_errors import survey_wald
 from betahat.vcov.newey_west import automatic_lags, long_run_products
 from betahat.vcov.panels import refuse_panel
@@ -92,7 +93,7 @@ def with_errors(
         refuse_leverage_kinds({"vcov": kind})
     if row_scores is None:
         row_scores = partial(
-            model.likelihood.scores, parameters=model.working, limit=model.working_limit
+            model.likelihood.scores, parameters=model.working, limit=working_limit(model)
         )
     unit = np.sqrt(model.dispersion) or 1.0  # keeps products of four of the user's numbers in range
 

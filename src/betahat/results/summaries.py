@@ -8,11 +8,13 @@ import numpy as np
 
 from betahat.base.arrays import Ints
 from betahat.base.display import Grid, number
+from betahat.base.errors import counted
 from betahat.base.levels import label_text
 from betahat.design import Encoding
 from betahat.design.variables import Variable
 from betahat.families.family import Family
 from betahat.formula import Call
+from betahat.solvers.absorb.fixed_effects import FixedEffects
 from betahat.vcov.covariance import Covariance
 from betahat.vcov.wald import estimates_grid
 
@@ -34,6 +36,21 @@ def baselines(
         for index, variable in enumerate(design.variables)
         if variable.levels and index in contrasted and not variable.sums_to_zero
     ]
+
+
+def factor_facts(design: Encoding, effects: FixedEffects | None) -> list[tuple[str, str]]:
+    """List the absorbed factors, the groups of random terms and the baselines."""
+    facts = []
+    if effects:
+        sizes = zip(design.absorbed, effects.n_levels, strict=True)
+        levels = (f"{factor.name} ({counted(size, 'level')})" for factor, size in sizes)
+        facts.append(("Fixed effects", ", ".join(levels)))
+    if groups := {term.grouping.name: len(term.grouping) for term in design.random}:
+        levels = (f"{name} ({counted(size, 'level')})" for name, size in groups.items())
+        facts.append(("Groups", ", ".join(levels)))
+    if named := baselines(design):
+        facts.append(("Baselines", ", ".join(named)))
+    return facts
 
 
 def marks_gaps_in(variable: Variable) -> str | None:

@@ -31,6 +31,7 @@ from betahat.formula import Name
 from betahat.results.fit import as_fit, model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
+from betahat.results.separated import working_limit
 from betahat.sources import Batch, Column, Field, Labels, Table, column_of, table_of
 from betahat.sources.frames.numpy_columns import plain_labels
 
@@ -191,7 +192,7 @@ def finite_coef(model: LinearModel, rows: Rows) -> Floats:
 
     Under separation they lie far enough along its direction to fit the rows as the limit does.
     """
-    if (limit := model.working_limit) is None:
+    if (limit := working_limit(model)) is None:
         return np.where(model.aliased, 0.0, model.coef)
     likelihood, reduce = model.likelihood, model.basis.view(rows).cached_reduce()
 

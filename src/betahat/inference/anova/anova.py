@@ -35,6 +35,7 @@ from betahat.results.fit import Fit
 from betahat.results.linear_fits import linear_model_of
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import has_classes
+from betahat.results.nested_fits import comparison_deviance, tests_by_deviance
 from betahat.results.overdispersion import caveats_for_heading
 from betahat.results.wald_tests import require_estimated, require_regular, wald_shares
 from betahat.sources import Table, as_source
@@ -162,7 +163,7 @@ def _compare(
         _require_nested_terms(small, big)
     else:
         contrasts = _restrictions(small, big, table)
-    if not big.tests_by_deviance:
+    if not tests_by_deviance(big):
         if contrasts is None:
             contrasts = _dropped_columns(small, big)
         else:
@@ -170,13 +171,13 @@ def _compare(
         chi_squared = wald_shares(big, contrasts).sum()
         require_regular(big, chi_squared, contrasts)
         return big.wald.test(chi_squared, df)
-    if robust := next((model for model in (small, biggest) if not model.tests_by_deviance), None):
+    if robust := next((model for model in (small, biggest) if not tests_by_deviance(model)), None):
         raise BetahatError(
             f"{robust.formula!r} has robust errors ({robust.wald.errors}) but {big.formula!r} does "
             "not. Refit them with the same vcov and cluster."
         )
-    gain = small.comparison_deviance - big.comparison_deviance
-    if gain < -1e-7 * np.fmax(small.null_deviance, small.comparison_deviance):
+    gain = comparison_deviance(small) - comparison_deviance(big)
+    if gain < -1e-7 * np.fmax(small.null_deviance, comparison_deviance(small)):
         raise _not_nested(small, big, "it fits better, so their columns hold other values")
     return biggest.wald.test(as_chi_squared(max(gain, 0.0), biggest), df)
 

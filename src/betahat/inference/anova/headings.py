@@ -9,6 +9,7 @@ from betahat.base.display import Summary, number
 from betahat.base.errors import listing
 from betahat.inference.anova.term_tests import own_tests
 from betahat.results.linear_model import LinearModel
+from betahat.results.nested_fits import tests_by_deviance
 from betahat.vcov.wald import ONLY_ROUNDING
 
 _CHI_SQUARED = "chi-squared, with the degrees of freedom in df"
@@ -22,7 +23,7 @@ _TYPES = {
 def terms_heading(model: LinearModel, kind: str, columns: Mapping[str, Sequence[Any]]) -> Summary:
     """Head the tests of one fit's terms."""
     facts = [("Model", _named(model)), ("Type", _TYPES[kind])]
-    facts += _test_facts([model], model.tests_by_deviance, columns)
+    facts += _test_facts([model], tests_by_deviance(model), columns)
     notes = [
         f"{columns['term'][row]} has the Anderson-Rubin test, an F on {df} and "
         f"{number(df_denominator)} degrees of freedom."
@@ -38,14 +39,14 @@ def terms_heading(model: LinearModel, kind: str, columns: Mapping[str, Sequence[
             )
     if model.has("smooths"):
         notes.append("Smooths are kept in every test. Their own tests are approximate.")
-    return Summary(_title(model, model.tests_by_deviance), facts, notes=notes)
+    return Summary(_title(model, tests_by_deviance(model)), facts, notes=notes)
 
 
 def models_heading(models: Sequence[LinearModel], columns: Mapping[str, Sequence[Any]]) -> Summary:
     """Head a comparison of nested fits, given in the order of its rows."""
     biggest = models[-1]
     facts = [(f"Model {row}", _named(model)) for row, model in enumerate(models, 1)]
-    title = _title(biggest, biggest.tests_by_deviance)
+    title = _title(biggest, tests_by_deviance(biggest))
     if any(model.has("smooths") for model in models):
         title = _title(biggest, True)
         facts += _test_facts([biggest], True, columns)
@@ -54,8 +55,8 @@ def models_heading(models: Sequence[LinearModel], columns: Mapping[str, Sequence
         title = "Likelihood ratio tests"
         facts.append(("Test", f"{_CHI_SQUARED}; each model is fitted by ML"))
     else:
-        testers = [biggest] if biggest.tests_by_deviance else models[1:]
-        facts += _test_facts(testers, biggest.tests_by_deviance, columns)
+        testers = [biggest] if tests_by_deviance(biggest) else models[1:]
+        facts += _test_facts(testers, tests_by_deviance(biggest), columns)
     return Summary(f"{title}: each model against the one above it", facts)
 
 

@@ -13,6 +13,7 @@ from betahat.design.groups import GroupTerm
 from betahat.design.layout import place_terms
 from betahat.formula import columns_of
 from betahat.results.linear_model import LinearModel
+from betahat.results.nested_fits import tests_by_deviance
 from betahat.results.summaries import information_criteria
 
 
@@ -21,7 +22,7 @@ def log_likelihood(model: LinearModel) -> float:
     if model.has("random"):
         return -model.random.ml_criterion / 2
     found = model.statistics().get("log_likelihood", np.nan)
-    if np.isnan(found) or not model.tests_by_deviance:
+    if np.isnan(found) or not tests_by_deviance(model):
         raise BetahatError(
             f"A mixed model is compared by its likelihood, and the {model.name} fit of "
             f"{model.formula!r} has none to match it. Use ols or glm, with classical errors."

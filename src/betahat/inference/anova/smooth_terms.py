@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.base.errors import BetahatError
 from betahat.results.linear_model import LinearModel
+from betahat.results.nested_fits import tests_by_deviance
 
 
 def deviance_table(models: Sequence[LinearModel]) -> dict[str, Sequence[Any]]:
@@ -44,7 +45,7 @@ def _df_used(model: LinearModel) -> float:
         )
     if model.has("smooths"):
         return model.smooths.comparison_df
-    if not model.tests_by_deviance:
+    if not tests_by_deviance(model):
         raise BetahatError(
             f"A fit with smooths is compared by its deviance, and the {model.name} fit of "
             f"{model.formula!r} has none to match it. Use ols or glm, with classical errors."

@@ -1,32 +1,35 @@
 """Tests of the terms of one fit, of types I, II and III. A factor is tested as a whole."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 from itertools import compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from betahat.base.arrays import Floats
-from betahat.base.display import number
 from betahat.base.errors import BetahatError, collecting_warnings, listing
 from betahat.base.progress import track
-from betahat.design import Block, Encoding, Rows
-from betahat.design.block import weighted_sum
-from betahat.design.layout import Placed
+from betahat.design import Encoding, Rows
 from betahat.design.subsets import with_terms
+from betahat.inference.anova.sum_contrasts import (
+    Means,
+    held_at,
+    number_means,
+    sum_contrasts,
+    unsmoothed,
+    without_term,
+)
 from betahat.linalg.cholesky import orthogonalize
 from betahat.models import specs
 from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels
 from betahat.results.linear_model import LinearModel, has_coefficients
+from betahat.results.nested_fits import comparison_deviance, tests_by_deviance
 from betahat.results.wald_tests import require_estimated, wald_shares
 from betahat.vcov.wald import Wald
-
-# Of each column of some numeric variables, by the variable's place in the design.
-_Means: TypeAlias = Mapping[int, Floats]
 
 _TEST_COLUMNS = ("statistic", "df", "df_denominator", "p_value")
 
@@ -65,23 +68,23 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         kind = "II"  # which is then the same, and cheaper
     # Dropping a term can make an aliased column estimable, which only a refit shows.
     needs_refits = kind == "II" and lacking.any()
-    if not model.tests_by_deviance and needs_refits:
+    if not tests_by_deviance(model) and needs_refits:
         raise BetahatError(
             "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
             "kind='sequential'."
         )
-    if not model.tests_by_deviance or (model.is_least_squares and not needs_refits):
+    if not tests_by_deviance(model) or (model.is_least_squares and not needs_refits):
         require_estimated(model, np.flatnonzero(~model.aliased))
         with nullcontext() if data is None else model.training_rows(data) as rows:
             # Other data is refused even when no row is needed, or the table would mislead.
-            means = _number_means(model, rows) if kind == "III" else {}
+            means = number_means(model, rows) if kind == "III" else {}
         if kind == "III":
             changes = _type_3(model, means)
         elif unscaled is not None:
             changes = _as_in_least_squares(model, kind, unscaled)
         elif model.wald.inverse.levels and model.is_least_squares:
             changes = _by_sums_of_squares(model, kind)
-            if not model.tests_by_deviance:
+            if not tests_by_deviance(model):
                 pairs = zip(_hypotheses(model, kind), changes, strict=True)
                 changes = [_wald_change(model, *own, gain=change.gain) for own, change in pairs]
         else:
@@ -94,15 +97,15 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
         )
     else:
         with model.training_rows(data) as rows:
-            means = _number_means(model, rows) if kind == "III" else {}
+            means = number_means(model, rows) if kind == "III" else {}
             changes = _by_refits(model, rows, kind, means)
     return _columns(model, changes, means)
 
 
 def _columns(
-    model: LinearModel, changes: Sequence[_Change], means: _Means
+    model: LinearModel, changes: Sequence[_Change], means: Means
 ) -> dict[str, Sequence[Any]]:
-    terms, dfs = _unsmoothed(model.design), [change.df for change in changes]
+    terms, dfs = unsmoothed(model.design), [change.df for change in changes]
     walds = [change.wald or model.wald for change in changes]
     tests = [own.test(x.chi_squared, x.df) for own, x in zip(walds, changes, strict=True)]
     columns: dict[str, list[Any]] = {
@@ -117,10 +120,10 @@ def _columns(
         for name, value in zip(_TEST_COLUMNS, test, strict=True):
             if name in columns:
                 columns[name][row] = value
-    if model.has("smooths") or not (model.is_least_squares or model.tests_by_deviance):
+    if model.has("smooths") or not (model.is_least_squares or tests_by_deviance(model)):
         del columns["deviance"]
     if means:
-        columns["at"] = [_held_at(model.design, item, means) for item in terms]
+        columns["at"] = [held_at(model.design, item, means) for item in terms]
     if smooths := model.parts.smooths:
         own = smooths.columns(model.design) | {"df": smooths.reference_df}
         blank, columns["df"] = [None] * len(smooths.edf), list(map(float, dfs))
@@ -136,15 +139,9 @@ def own_tests(model: LinearModel) -> dict[int, tuple[float, int, float, float]]:
     """Return the tests that a model puts in place of Wald's, by their rows in the table."""
     return {
         row: test
-        for row, item in enumerate(_unsmoothed(model.design))
+        for row, item in enumerate(unsmoothed(model.design))
         if (test := model.own_test(item.columns)) and not _containing(model.design, row)
     }
-
-
-def _unsmoothed(design: Encoding) -> list[Placed]:
-    """List the terms but the smooths, which have their own tests and are in every model."""
-    smoothed = {smooth.term.term for smooth in design.smooths}
-    return [item for item in design.layout.terms if item.term not in smoothed]
 
 
 def _has_interactions(design: Encoding) -> bool:
@@ -168,7 +165,7 @@ def _wald_change(
     """Test a term's contrasts, taking the first `n_given` of them to be zero."""
     if model.is_least_squares and np.isnan(gain):
         gain = wald_shares(model, contrasts, covariance=model.wald.inverse)[n_given:].sum()
-    if model.tests_by_deviance:
+    if tests_by_deviance(model):
         chi_squared = as_chi_squared(gain, model)
     else:
         chi_squared = wald_shares(model, contrasts, n_given=n_given)[n_given:].sum()
@@ -184,7 +181,7 @@ def _as_in_least_squares(model: LinearModel, kind: str, unscaled: Floats) -> lis
     terms, root, changes = model.design.layout.terms, np.linalg.cholesky(unscaled), []
     is_tested = ~model.aliased
     is_tested[model.design.smooth_columns] = False
-    for item in _unsmoothed(model.design):
+    for item in unsmoothed(model.design):
         others = (terms[index] for index in _absent(model.design, terms.index(item), kind))
         absent = [j for other in others for j in other.columns]
         given, own = ([j for j in x if is_tested[j]] for x in (absent, item.columns))
@@ -255,10 +252,10 @@ def _by_sums_of_squares(model: LinearModel, kind: str) -> list[_Change]:
     return changes
 
 
-def _type_3(model: LinearModel, means: _Means) -> list[_Change]:
+def _type_3(model: LinearModel, means: Means) -> list[_Change]:
     changes = []
-    for item in _unsmoothed(model.design):
-        shares = _sum_contrasts(model.design, item, means)
+    for item in unsmoothed(model.design):
+        shares = sum_contrasts(model.design, item, means)
         used = np.flatnonzero(shares.any(axis=0))
         shape = len(model.centred), len(used), model.rank
         by_equation = shares[:, used] @ model.contrasts[model.places(used.tolist())].reshape(shape)
@@ -266,12 +263,12 @@ def _type_3(model: LinearModel, means: _Means) -> list[_Change]:
     return changes
 
 
-def _by_refits(model: LinearModel, rows: Rows, kind: str, means: _Means) -> list[_Change]:
+def _by_refits(model: LinearModel, rows: Rows, kind: str, means: Means) -> list[_Change]:
     everything = tuple(range(len(rows.design.terms)))
-    whole = model.rank, model.comparison_deviance
+    whole = model.rank, comparison_deviance(model)
     if kind == "III":
         pairs = [
-            (whole, _refit(model, _without_term(rows, index, means)))
+            (whole, _refit(model, without_term(rows, index, means)))
             for index in track(everything, len(everything), "Refitting")
         ]
     else:
@@ -314,123 +311,4 @@ def _refit(model: LinearModel, rows: Rows) -> tuple[int, float]:
     with collecting_warnings():  # of aliasing and separation, which the whole fit has given
         smaller = specs.refit(specs.spec_of(model), rows)
     assert has_coefficients(smaller)
-    return smaller.rank, smaller.comparison_deviance
-
-
-def _number_means(model: LinearModel, rows: Rows | None) -> _Means:
-    """Return the weighted means of the numbers on whose value the test of another term depends."""
-    design = model.design
-    wanted = sorted({index for item in _unsmoothed(design) for index in _held(design, item)})
-    if not wanted:
-        return {}
-    if rows is not None:
-
-        def sums(block: Block) -> tuple[Floats, ...]:
-            values = (design.variables[i].values(block.batch, design.state) for i in wanted)
-            columns = (np.asarray(own, np.float64).T for own in (block.ones, *values))
-            return tuple(np.atleast_1d(weighted_sum(own, block.total_weight)) for own in columns)
-
-        total_weight, *totals = rows.reduce(sums)
-        return {index: total / total_weight for index, total in zip(wanted, totals, strict=True)}
-    alone = {item.term.variables: item.columns for item in design.layout.terms}
-    if not (model.is_least_squares and design.intercept and all((i,) in alone for i in wanted)):
-        names = listing(design.variables[index].expr.text for index in wanted)
-        raise BetahatError(
-            f"Type III tests put numbers at their means, and this fit does not hold that of "
-            f"{names}. Pass data=, the rows it was fitted on."
-        )
-    # In least squares, the information's first row is the columns' sums.
-    working = orthogonalize(model.wald.inverse_information).solve(np.eye(1, model.rank)[0])
-    means = model.basis.to_working(design.to_centred(np.eye(design.width))) @ working / working[0]
-    return {index: means[alone[index,]] for index in wanted}
-
-
-def _held_at(design: Encoding, item: Placed, means: _Means) -> str | None:
-    """Say at which means a term is tested, if at any."""
-    named = [
-        f"mean {design.variables[index].expr.text}"
-        + (f" = {number(means[index][0])}" if len(means[index]) == 1 else "")
-        for index in _held(design, item)
-    ]
-    return ", ".join(named) or None
-
-
-def _held(design: Encoding, item: Placed) -> list[int]:
-    others = (other for other in _unsmoothed(design) if _adds_to(design, item, other))
-    added = {index for other in others for index in other.term.variables}
-    return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
-
-
-def _adds_to(design: Encoding, item: Placed, other: Placed) -> bool:
-    """Whether `other` has each variable of `item`, but for factors that keep every level there."""
-    own = zip(item.term.variables, item.term.full, strict=True)
-    return all(full or index in other.term.variables for index, full in own)
-
-
-def _sum_contrasts(design: Encoding, item: Placed, means: _Means) -> Floats:
-    """Return rows over the design's columns that are zero when the sum-coded term is.
-
-    They are the term's own coefficients, averaged evenly over the levels of other factors, at the
-    means of other numbers.
-    """
-    contrasts = np.zeros((len(item.columns), design.width))
-    for other in _unsmoothed(design):
-        if _adds_to(design, item, other):
-            contrasts[:, other.columns] = _share(design, item, other, means)
-    return contrasts
-
-
-def _share(design: Encoding, item: Placed, other: Placed, means: _Means) -> Floats:
-    """Return what the coefficients of `other` add to those of `item`."""
-    own, theirs = (dict(zip(x.term.variables, x.term.full, strict=True)) for x in (item, other))
-    # A matrix for each variable, from its columns in `other` to those in `item`.
-    parts = {}
-    for index in own | theirs:
-        variable = design.variables[index]
-        values = np.eye(len(variable.levels or ()) or variable.width or 1)
-        if variable.levels:
-            if index not in theirs:
-                values = np.ones((len(values), 1))
-            elif not theirs[index]:
-                values = variable.level_effects(values[1:, 1:])
-            if index not in own:
-                values = values.mean(axis=0, keepdims=True)
-            elif not own[index]:
-                values = variable.contrast_coefficients(values)
-        elif index not in own:
-            values = means[index][None]
-        parts[index] = values
-    # Each term numbers its columns with its own first variable fastest.
-    rows, columns = (
-        np.indices([parts[index].shape[axis] for index in (term | parts)][::-1])[::-1]
-        for axis, term in enumerate((own, theirs))
-    )
-    down = dict(zip(own | parts, rows, strict=True))
-    across = dict(zip(theirs | parts, columns, strict=True))
-    spread = (part[np.ix_(down[i].ravel(), across[i].ravel())] for i, part in parts.items())
-    return np.asarray(reduce(np.multiply, spread))
-
-
-def _without_term(rows: Rows, index: int, means: _Means) -> Rows:
-    """Show rows through the other terms, restricted so that one's `_sum_contrasts` are zero."""
-    whole = rows.design
-    item = whole.layout.terms[index]
-    smaller = with_terms(whole, [*whole.terms[:index], *whole.terms[index + 1 :]])
-    others = np.delete(np.arange(whole.width), item.columns)
-    # The term's coefficients follow from these, whose columns therefore take a share of its own.
-    shares = _sum_contrasts(whole, item, means)[:, others]
-    tied = np.flatnonzero(shares.any(axis=0))
-    if not len(tied):
-        return replace(rows, design=smaller)
-    combinations = np.zeros((len(tied), whole.width))
-    combinations[np.arange(len(tied)), others[tied]] = 1.0
-    combinations[:, item.columns] = -shares[:, tied].T
-    if not whole.intercept:
-        whole = replace(whole, centre=np.empty(0))
-
-    def restricted(block: Block) -> Block:
-        return block.with_replaced(
-            tied, whole.encode(block.batch, response=False).dot(combinations)
-        )
-
-    return replace(rows, design=smaller).map_blocks(restricted, len(tied))
+    return smaller.rank, comparison_deviance(smaller)

@@ -19,6 +19,7 @@ from betahat.families.loss import Likelihood, Objective, Point, SeparatingDirect
 from betahat.linalg.cholesky import orthogonalize
 from betahat.resampling.shortcuts.submodels import can_start_from
 from betahat.results.linear_model import LinearModel
+from betahat.results.separated import working_limit
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.firth import penalized
 from betahat.solvers.newton import Descent, minimize_one
@@ -185,7 +186,7 @@ def _surfaces(model: LinearModel, reduce: Reduce, free: Bools) -> tuple[_Surface
     scales = np.sqrt(hessian.diagonal() / model.nobs)
     is_exact = (likelihood.is_exact or bool(barriers)) and not model.mle.firth
     near = _Surface(
-        *losses(model.working_limit, free),
+        *losses(working_limit(model), free),
         is_exact,
         model.working[free],
         model.wald.covariance[np.ix_(free, free)],

@@ -18,6 +18,7 @@ from betahat.design.rows import Reduce
 from betahat.families.loss import Point
 from betahat.linalg.cholesky import orthogonalize
 from betahat.results.linear_model import LinearModel
+from betahat.results.nested_fits import comparison_deviance
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.newton import Points, gathered, minimize
 
@@ -39,7 +40,7 @@ def can_start_from(model: LinearModel | None) -> bool:
     is_regular = model.basis.is_plain and not model.is_separated and model.dispersion > 0
     is_inexact = model.deviance > tolerances.SUBMODEL_EXACT_FIT * model.null_deviance
     # Where each fit has its own θ, the misfit is not the deviance.
-    return is_smooth and is_regular and is_inexact and model.comparison_deviance == model.deviance
+    return is_smooth and is_regular and is_inexact and comparison_deviance(model) == model.deviance
 
 
 @dataclass(frozen=True, eq=False)
