@@ -178,6 +178,8 @@ class Run:
             for name, labels in _LABELS.get(self.changes.labels, {}).items()
         )
         rows = rows.with_columns(*moved, *renamed)
+        if self.draw.weights == "sampling_weights":  # whose units mean nothing
+            rows = rows.with_columns(pl.col("w") * self.unit("w"))
         groups = pl.col("firm", "period", "unit", "team", "region")
         if self.changes.labels == "numbers":
             rows = rows.with_columns(groups.str.slice(1).cast(pl.Int32) * -7 + 1000)
