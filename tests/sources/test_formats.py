@@ -284,13 +284,47 @@ def test_temporary_files_go_after_ctrl_c(temporary_files, tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("form", ["csv", "lazy", "stream", "open file"])
 def test_a_full_disk(small_sizes, tmp_path, monkeypatch, form):
-    class Full(io.BytesIO):
-        def write(self, _):
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Full())
+    monkeypatch.setattr("os.pwritev", full, raising=False)
     with pytest.raises(bh.BetahatError, match=r"No space left.*TMPDIR"):
         bh.ols("y ~ x", FORMS[form](tmp_path))
+
+
+@pytest.mark.parametrize("most_bytes", [None, 7, 1 << 20])
+def test_a_temporary_file_gives_back_many_arrays(monkeypatch, most_bytes):
+    """The system may move fewer bytes than asked, or (None) have no call for many buffers."""
+
+    def short(move):
+        def some(file, buffers, offset):
+            return move(file, buffers if most_bytes > 7 else [buffers[0][:7]], offset)
+
+        return some
+
+    for name in ("preadv", "pwritev"):
+        if most_bytes and hasattr(os, name):
+            monkeypatch.setattr(os, name, short(getattr(os, name)))
+        else:
+            monkeypatch.delattr(os, name, raising=False)
+    temp = spool.TempFile()
+    values = [[np.arange(k, k + k % 4) * sign for k in range(3000)] for sign in (1, -1.5)]
+    for load, arrays in zip(list(map(temp.dump, values)), values, strict=True):
+        assert [x.tolist() for x in load()] == [x.tolist() for x in arrays]
+    temp.close()
+
+
+@pytest.mark.parametrize("group_rows", [7, 130, 100_000])
+def test_parts_of_parquet_can_be_read_in_any_order(small_sizes, tmp_path, group_rows):
+    x = np.arange(20_000.0)
+    pl.DataFrame({"x": x}).write_parquet(tmp_path / "x.parquet", row_group_size=group_rows)
+    with as_source(tmp_path / "x.parquet").open(["x"]) as table:
+        loaders = table.local.loaders
+        assert len(loaders) > 10
+        for number in np.random.default_rng(0).integers(len(loaders), size=100):
+            batch = loaders[number]()
+            assert batch.columns["x"].tolist() == list(batch.rows)
+        assert np.array_equal(np.concatenate([load().columns["x"] for load in loaders]), x)
 
 
 def test_a_file_that_changes_is_refused(small_sizes, tmp_path, saved):

@@ -66,11 +66,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads
 
 
+def on_worker() -> bool:
+    """Whether this thread is one of the workers."""
+    return threading.current_thread().name.startswith(_THREAD_NAME)
+
+
 def in_parallel(tasks: Iterable[Callable[[], T]], in_flight: int) -> Iterator[T]:
     """Run tasks on the workers, at most `in_flight` at a time, and yield results in order."""
     n_workers = worker_count()
     # A worker that waited for other workers could wait for ever.
-    if n_workers == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+    if n_workers == 1 or on_worker():
         yield from (task() for task in tasks)
         return
     pending: deque[Future[T]] = deque()

@@ -28,7 +28,7 @@ READINGS = DECIMAL_MARKS + DATE_ORDERS  # all but "text"
 THOUSANDS = r"^\D*[1-9]\d{0,2}\.\d\d0\D*$", r"^[^\d.,]*[1-9]\d\d[^\d.,]*$"
 
 MOST_DISTINCT = 1000
-_TOP_ROWS = 64  # of a chunk, which give the `values` of a column that Arrow converted
+_TOP_ROWS = 64  # of a chunk, where a search for some kind of cell looks first
 _MARK_CLUES = {"two marks": r",.*[.,]", "like 1.200": THOUSANDS[0], "like 950": THOUSANDS[1]}
 _DIGIT = re.compile(r"\d|^[-+]?(?i:inf)(?i:inity)?$")
 # Integers that print exactly as they were written, and so lose nothing as labels.
@@ -58,8 +58,9 @@ class Evidence:
     # The first cell on which each reading fails, and the first with each clue, as "short year".
     firsts: dict[str, Cell] = field(default_factory=dict)
     signs: dict[str, Cell] = field(default_factory=dict)  # "%", a currency, or "" for none
-    # The first distinct cells that some reading parses, and those that none does.
-    values: set[object] = field(default_factory=set)
+    # The first distinct cells that some reading parses, and those that none does. Chunks that Arrow
+    # converted add none: that can only favour text, and text is parsed again before it is accepted.
+    values: set[str] = field(default_factory=set)
     words: Counter[str] = field(default_factory=Counter)
     lengths: set[int] = field(default_factory=set)  # of long runs of digits; 0 for anything else
     fractional: set[str] = field(default_factory=set)  # the marks under which it needs floats
@@ -106,8 +107,7 @@ def examine_floats(columns: Floats, mark: str, chunk: FileChunk) -> list[Examine
             row: Cell(f"{values.item(row):.15g}".replace(".", mark), chunk, row)
             for row in {filled_at[index], nonzero_at[index], fraction_at[index]} - {-1}
         }
-        top = values[:_TOP_ROWS].tolist()
-        evidence = Evidence(filled, values={x for x in top if x == x})
+        evidence = Evidence(filled)
         evidence.read[mark], evidence.read[other] = filled, whole
         if cell := cells.get(filled_at[index]):
             evidence.firsts, evidence.lengths = dict.fromkeys(DATE_ORDERS, cell), {0}
@@ -176,7 +176,7 @@ def examine_dates(cells: pa.Array, chunk: FileChunk) -> Examined:
         evidence.firsts = dict.fromkeys(
             DECIMAL_MARKS, Cell(str(np.datetime64(int(days[row] // 1), "D")), chunk, row)
         )
-        evidence.values, evidence.lengths = set(days[present][:_TOP_ROWS].tolist()), {0}
+        evidence.lengths = {0}
     return evidence, dict.fromkeys(DATE_ORDERS, days)
 
 

@@ -3,11 +3,11 @@
 import base64
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import accumulate, chain
+from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from pyarrow import parquet
 
 from betahat.base import tuning
 from betahat.base.errors import DataError, counted
+from betahat.base.workers import on_worker, worker_count
 from betahat.sources.batch import Batch, Kind, concatenate
 from betahat.sources.files.common_types import common_types, partition_columns
 from betahat.sources.files.paths import File
@@ -55,21 +56,25 @@ class _TableFile:
             return self.schema.field(indices[0])
         return pa.field(name, self.constants[name].type) if name in self.constants else None
 
+    def metadata(self) -> Any:
+        """Read the description of a Parquet file's row groups."""
+        with _opened(self.file) as stream:
+            return _parquet_file(stream).metadata
+
     def batches(
-        self, wanted: pa.Schema, runs: Iterable[tuple[range, int]] = ()
+        self, wanted: pa.Schema, metadata: Any = None, **choices: Any
     ) -> Iterator[pa.RecordBatch]:
         """Yield rows with exactly the `wanted` columns and types.
 
-        `runs` may choose Parquet row groups, and for each choice how many rows to read at a time.
+        A Parquet file may be given its `metadata`, and `choices` for Arrow's `iter_batches`.
         """
         names = self._stored(wanted)
         with _opened(self.file) as stream:
             if self.groups is None:
                 found = _arrow_batches(stream, self.schema, names)
             else:
-                read = _parquet_file(stream).iter_batches
-                chosen = runs or [(range(len(self.groups)), self.batch_rows(wanted))]
-                found = chain.from_iterable(read(size, groups, names) for groups, size in chosen)
+                read = _parquet_file(stream, metadata=metadata).iter_batches
+                found = read(columns=names, **choices or {"batch_size": self.batch_rows(wanted)})
             for rows in found:
                 yield pa.record_batch([self._column(rows, f) for f in wanted], schema=wanted)
 
@@ -217,9 +222,14 @@ class ColumnarSource(ArrowSource):
         if any(pa.types.is_dictionary(field.type) for field in wanted):
             top = next(self._scan(self.indices(columns)), no_rows(wanted))
             fields = with_declared(fields, columns, top)
-        cursor = _Cursor(self._members, wanted, columns)
-        loaders = [partial(cursor.load, part) for part in range(len(cursor.parts))]
-        return Table(fields, LocalRows(loaders, n_rows, in_memory=False), cursor.close, notes=notes)
+        runs = list(_plan_runs(self._members, wanted))
+        loaders = [partial(run.load, k, columns) for run in runs for k in range(len(run.parts))]
+
+        def close() -> None:
+            for run in runs:
+                run.close()
+
+        return Table(fields, LocalRows(loaders, n_rows, in_memory=False), close, notes=notes)
 
     def _check(self, name: str) -> list[str]:
         """Refuse a column whose type differs between files, and report one that some lack."""
@@ -255,95 +265,76 @@ def _categoricals(reader: Any) -> set[str]:
     return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """A part of a Parquet file. Reading can start only at the first part of its `groups`."""
-
-    member: _TableFile
-    groups: range
-    rows: range
-    first_part: int  # the number of the first part with the same `groups`
-
-
-class _Cursor:
-    """Serves numbered parts of Parquet files, though a row group can only be read in order."""
+class _Run:
+    """Row groups that are read together. Their parts can only be read in order, from the first."""
 
     def __init__(
-        self, members: Sequence[_TableFile], wanted: pa.Schema, columns: Mapping[str, str]
+        self, file: File, read: Callable[[], Iterator[pa.RecordBatch]], parts: Sequence[range]
     ) -> None:
-        self.parts = _plan_parts(members, wanted)
-        self._wanted, self._columns = wanted, columns
+        self._file, self._read, self.parts = file, read, parts
         self._lock = threading.Lock()
         self.close()
 
     def close(self) -> None:
-        self._next = 0
-        self._stream: Iterator[list[pa.RecordBatch]] | None = None
+        self._stream: Iterator[list[pa.RecordBatch]] = iter(())
+        self._next = len(self.parts)
         self._read_early: dict[int, list[pa.RecordBatch]] = {}
 
-    def load(self, number: int) -> Batch:
-        part = self.parts[number]
-        with part.member.file.watched(), self._lock, closing_on_error(self.close):
+    def load(self, number: int, columns: Mapping[str, str]) -> Batch:
+        with self._file.watched(), self._lock, closing_on_error(self.close):
             pieces = self._read_early.pop(number, None) or self._advance_to(number)
-        joined = concatenate([arrow_batch(dated(rows), self._columns, 0) for rows in pieces])
-        return Batch(joined.columns, part.rows)
+        joined = concatenate([arrow_batch(dated(rows), columns, 0) for rows in pieces])
+        return Batch(joined.columns, self.parts[number])
 
     def _advance_to(self, number: int) -> list[pa.RecordBatch]:
-        start = self.parts[number].first_part
-        # Seek forward, unless another thread is about to want the rest of the current row groups.
-        midway = self._next < start and self.parts[self._next].first_part < self._next
-        near = self._next >= start or (midway and number - self._next < tuning.PARQUET_LOOK_AHEAD)
-        if self._stream is None or number < self._next or not near:
-            self._next, self._stream = start, self._read_from(start)
-        while True:
-            pieces = next(self._stream)
+        if number < self._next:
+            self._next, self._stream = 0, _in_parts(self._read(), self.parts, self._file.name)
+        while self._next <= number:
+            self._read_early[self._next] = next(self._stream)
+            self._read_early.pop(self._next - tuning.PARQUET_LOOK_AHEAD, None)
             self._next += 1
-            if self._next > number:
-                return pieces
-            self._read_early[self._next - 1] = pieces
-            if len(self._read_early) > tuning.PARQUET_LOOK_AHEAD:
-                del self._read_early[next(iter(self._read_early))]
-
-    def _read_from(self, start: int) -> Iterator[list[pa.RecordBatch]]:
-        member = None
-        for number, part in enumerate(self.parts[start:], start):
-            # A file is opened once, as that reads the description of every row group.
-            if part.member is not member:
-                member, rows = part.member, no_rows(self._wanted)
-                batches = member.batches(self._wanted, self._runs_from(number))
-            pieces, needed = [], len(part.rows)
-            while needed:
-                rows = rows if rows.num_rows else next(batches, None)
-                if rows is None:
-                    raise DataError(f"{part.member.file.name} has fewer rows than it claims.")
-                pieces.append(rows.slice(0, needed))
-                rows, needed = rows.slice(len(pieces[-1])), needed - len(pieces[-1])
-            yield pieces
-
-    def _runs_from(self, start: int) -> Iterator[tuple[range, int]]:
-        """Yield the row groups that are left of one file, with the size of their parts."""
-        for number in range(start, len(self.parts)):
-            part = self.parts[number]
-            if part.member is not self.parts[start].member:
-                return
-            if part.first_part == number:
-                yield part.groups, len(part.rows)
+        if self._next == len(self.parts):
+            self._stream = iter(())  # which closes the file
+        return self._read_early.pop(number)
 
 
-def _plan_parts(members: Sequence[_TableFile], wanted: pa.Schema) -> list[_Part]:
+def _in_parts(
+    batches: Iterator[pa.RecordBatch], parts: Sequence[range], name: str
+) -> Iterator[list[pa.RecordBatch]]:
+    """Cut batches where parts end."""
+    rows = None
+    for part in parts:
+        pieces, needed = [], len(part)
+        while needed:
+            rows = rows or next(batches, None)
+            if rows is None:
+                raise DataError(f"{name} has fewer rows than it claims.")
+            pieces.append(rows.slice(0, needed))
+            rows, needed = rows.slice(len(pieces[-1])), needed - len(pieces[-1])
+        yield pieces
+
+
+def _plan_runs(members: Sequence[_TableFile], wanted: pa.Schema) -> Iterator[_Run]:
     """Join small row groups and split large ones, into parts of the `wanted` columns."""
-    parts: list[_Part] = []
+    # The description of every row group is slow to read for each run, and large to keep for all.
+    described = lru_cache(tuning.PARTS_IN_FLIGHT)(_TableFile.metadata)
+
+    def read(member: _TableFile, groups: range, parts: list[range]) -> Iterator[pa.RecordBatch]:
+        # Where each core has a run of its own to read, Arrow's threads would only get in the way.
+        is_busy = len(parts) == 1 and on_worker() and worker_count() <= tuning.PARTS_IN_FLIGHT
+        choices = {"row_groups": groups, "batch_size": len(parts[0]), "use_threads": not is_busy}
+        return member.batches(wanted, described(member), **choices)
+
+    ends = [0]
     for member in members:
         size = member.batch_rows(wanted)
-        ends = list(accumulate(member.groups or (), initial=parts[-1].rows.stop if parts else 0))
+        ends = list(accumulate(member.groups or (), initial=ends[-1]))
         first = 0
         for stop in range(1, len(ends)):
             if stop + 1 == len(ends) or ends[stop + 1] - ends[first] > size:
                 rows, groups = range(ends[first], ends[stop]), range(first, stop)
-                number = len(parts)
                 # Parts of one row group are read in turn, so one a little too long is kept whole.
                 step = math.ceil(len(rows) / max(round(len(rows) / size), 1)) or size
-                starts = range(0, len(rows), step)
-                parts += [_Part(member, groups, rows[at : at + step], number) for at in starts]
+                parts = [rows[at : at + step] for at in range(0, len(rows), step)]
+                yield _Run(member.file, partial(read, member, groups, parts), parts)
                 first = stop
-    return parts

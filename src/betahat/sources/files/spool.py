@@ -4,9 +4,11 @@ import os
 import pickle
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from itertools import islice
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from betahat.sources.batch import Batch, Column, Labels, join_columns
 from betahat.sources.table import LocalRows
 
 _LABEL_BYTES = 80  # about what Python needs to hold a short string
+_MOST_BUFFERS = 1024  # in one call to the system
 
 T = TypeVar("T")
 Columns = Mapping[str, Column]
@@ -46,45 +49,70 @@ class TempFile:
         self.size = 0
         self.close = weakref.finalize(self, self._file.close)
 
-    def append(self, data: bytes | memoryview) -> tuple[int, int]:
+    def append(self, *pieces: bytes | memoryview) -> tuple[int, int]:
         """Write bytes at the end, and return their offset and size."""
-        start, rest = self.size, memoryview(data)
         try:
-            with self._lock:
-                self._file.seek(start)
-                while rest:
-                    rest = rest[self._file.write(rest) :]
+            size = _transfer(self._write, map(memoryview, pieces), self.size)
         except OSError as error:
             raise _no_room(error) from None
-        self.size += len(data)
-        return start, len(data)
+        self.size += size
+        return self.size - size, size
 
     def read(self, offset: int, size: int) -> Array:
         """Read up to `size` bytes, from any thread or forked process."""
-        data = np.empty(max(min(size, self.size - offset), 0), np.uint8)
-        filled = 0
-        while filled < len(data):
-            if not (count := self._read_into(data.data[filled:], offset + filled)):
-                raise DataError("A temporary file could not be read back. Check the disk.")
-            filled += count
-        return data
+        return self._read_pieces(offset, [max(min(size, self.size - offset), 0)])[0]
 
     def dump(self, value: T) -> Callable[[], T]:
         """Pickle a value at the end, and return a function that loads it. No array is copied."""
         buffers: list[pickle.PickleBuffer] = []
-        pickled = self.append(pickle.dumps(value, 5, buffer_callback=buffers.append))
-        spans = [self.append(buffer.raw()) for buffer in buffers]
-        return lambda: pickle.loads(
-            self.read(*pickled).data, buffers=[self.read(*span) for span in spans]
-        )
+        pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+        pieces = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
+        offset, sizes = self.append(*pieces)[0], list(map(len, pieces))
 
-    def _read_into(self, buffer: memoryview, offset: int) -> int:
-        # Forked processes share the file's position, so it is used only where none can fork.
-        if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [buffer], offset)
+        def load() -> T:
+            pickled, *buffers = self._read_pieces(offset, sizes)
+            return cast(T, pickle.loads(pickled.data, buffers=buffers))
+
+        return load
+
+    def _read_pieces(self, offset: int, sizes: Iterable[int]) -> list[Array]:
+        pieces = [np.empty(size, np.uint8) for size in sizes]
+        _transfer(self._read_into, (piece.data for piece in pieces), offset)
+        return pieces
+
+    def _write(self, buffers: list[memoryview], offset: int) -> int:
+        if hasattr(os, "pwritev"):
+            return os.pwritev(self._file.fileno(), buffers, offset)
         with self._lock:
             self._file.seek(offset)
-            return self._file.readinto(buffer)
+            return self._file.write(buffers[0])
+
+    def _read_into(self, buffers: list[memoryview], offset: int) -> int:
+        # Forked processes share the file's position, so it is used only where none can fork.
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), buffers, offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(buffers[0])
+
+
+def _transfer(
+    move: Callable[[list[memoryview], int], int], pieces: Iterable[memoryview], offset: int
+) -> int:
+    """Read or write pieces that lie end to end, and return their size.
+
+    They go many at a time, since after each call a thread may wait for the interpreter lock.
+    """
+    rest, moved = deque(filter(len, pieces)), 0
+    while rest:
+        if not (count := move(list(islice(rest, _MOST_BUFFERS)), offset + moved)):
+            raise DataError("A temporary file could not be read back. Check the disk.")
+        moved += count
+        while rest and count >= len(rest[0]):
+            count -= len(rest.popleft())
+        if count:
+            rest[0] = rest[0][count:]
+    return moved
 
 
 def _no_room(error: OSError) -> DataError:
