@@ -379,6 +379,6 @@ STACKED_STEPS = 20  # after which a group is fitted alone, as it is probably sep
 WHITENING_ROWS = 2_000  # from which random slopes are centred and scaled
 UNCHAINED_EFFECTS = 100  # beside the largest factor's, up to which no pass looks for nesting
 LEVEL_RUN_VALUES = 50_000  # of levels' products with the fixed columns; these stay in cache
-SPARSE_VALUE_COST = 40  # in dense ones, of a product with the scaling of the fixed columns
+SPARSE_VALUE_COST = 20  # or a row's, in dense values, of a product with the fixed columns' scaling
 CROSSED_PAIRS = 10_000_000  # of crossed effects that share a level, up to which they are listed
 SPARSE_RUN_VALUES = 250_000  # of levels' products with the inverse for crossed factors

@@ -151,11 +151,16 @@ class Parameters:
         identity = np.eye(self.n_fixed)
         if not self.roots:
             return identity
-        stacked = np.vstack(self.roots)
-        touched = stacked.any(axis=0)
-        free = np.linalg.svd(stacked[:, touched])[2][len(stacked) :]
-        own = identity[:, touched] @ np.linalg.inv(np.vstack([stacked[:, touched], free]))
-        return np.hstack([own, identity[:, ~touched]])
+        # Smooths that share no column are rotated apart, which leaves the result sparse.
+        n_penalties = np.sum([root.any(axis=0) for root in self.roots], axis=0)
+        penalized, unpenalized = [], []
+        for root in self.roots if n_penalties.max() == 1 else [np.vstack(self.roots)]:
+            touched = root.any(axis=0)
+            free = np.linalg.svd(root[:, touched])[2][len(root) :]
+            own = identity[:, touched] @ np.linalg.inv(np.vstack([root[:, touched], free]))
+            penalized.append(own[:, : len(root)])
+            unpenalized.append(own[:, len(root) :])
+        return np.hstack([*penalized, *unpenalized, identity[:, n_penalties == 0]])
 
     def term_roots(self, point: Floats) -> list[Floats]:
         """Return each random term's Λ."""

@@ -61,8 +61,9 @@ class Scaling:
 
     @cached_property
     def _factor(self) -> Any:
-        """`fixed`, to multiply by. It only reorders the columns that no smooth penalises."""
-        if tuning.SPARSE_VALUE_COST * np.count_nonzero(self.fixed) >= self.fixed.size:
+        """`fixed`, to multiply by. It mixes columns only within a smooth."""
+        n_stored = np.count_nonzero(self.fixed) + len(self.fixed)
+        if tuning.SPARSE_VALUE_COST * n_stored >= self.fixed.size:
             return self.fixed
         from scipy.sparse import csr_array
 
