@@ -16,6 +16,11 @@ from betahat.solvers.basis import Basis, Span, find_basis
 from betahat.solvers.cholesky_steps import Cholesky, Refresh
 from betahat.solvers.newton import minimize_one
 
+# A sample's coefficients that run off are followed until about this many events are expected where
+# it has none. For each one that the other rows have, their step back is at least its reciprocal.
+_SAMPLE_STALL = 0.03
+_STEP_BACK = 10  # where they have none either, the step is about one
+
 
 class Start(NamedTuple):
     """A first guess at the parameters."""
@@ -57,10 +62,18 @@ def first_guess(rows: Rows, likelihood: Likelihood, constants: Floats, *, sample
             scales,
             convex=likelihood.is_convex,
             tolerance=1e-2,
-            stall=1,
+            stall=_SAMPLE_STALL,
         )
         if rough.converged:
             parameters, curvature = rough.coef, solver.factors[0]
+        elif likelihood.is_convex and rough.history:
+            # The sample is separated, though all the rows may not be. From the null model either
+            # case takes many passes, so keep the coefficients that all the rows bear out.
+            whole = Objective(basis.view(rows).reduce, likelihood)(rough.coef, False)
+            steps = solver.factors[0].solve(whole.gradient) * scales
+            mixed = np.where(np.abs(steps) < _STEP_BACK, rough.coef, parameters)
+            if np.isfinite(whole.loss) and objective(mixed, False).loss < rough.history[0].loss:
+                parameters, curvature = mixed, None
     return Start(
         basis, parameters, scales, np.sqrt(span.gram.diagonal() / span.total_weight), curvature
     )
