@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.base import tolerances
 
 N_ROWS = 260_000
 # The power of the mean in the variance, and how to draw a response.
@@ -51,7 +52,38 @@ def test_past_half_a_million_rows_estimates_are_exact_and_errors_have_six_digits
     np.testing.assert_allclose(fit.std_error, np.sqrt(inverse.diagonal()), rtol=3e-6)
 
 
-def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals():
+@pytest.mark.parametrize("family", ["gamma", "quasipoisson"])
+def test_a_dispersion_from_before_the_last_step_keeps_its_digits(family, monkeypatch):
+    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", 1000)
+    rng, (power, draw) = np.random.default_rng(7), FAMILIES[family]
+    x = np.column_stack([np.ones(N_ROWS), rng.normal(size=(N_ROWS, 3))])
+    y, weights = draw(rng, np.exp(x @ [3.0, 0.4, -0.3, 0.2])), rng.uniform(1, 5, N_ROWS)
+    counts = rng.integers(1, 4, N_ROWS)
+    data = {"y": y, "x": x[:, 1:], "w": weights, "n": counts}
+    fit = bh.glm("y ~ x", data, family, weights="w", counts="n")
+    pearson = scoring(x, y, weights * counts, power)[2]
+    assert fit.dispersion == pytest.approx(pearson / (counts.sum() - 4), rel=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("empty", [0, 2])
+def test_levels_without_events_in_the_sample_are_told_from_one_with_none_at_all(empty):
+    rng = np.random.default_rng(8)
+    g = rng.integers(4, size=N_ROWS)
+    y = rng.poisson(0.3, N_ROWS) * (g != empty)
+    # Ten rare levels of 50 rows have one event each, which the sample mostly misses.
+    rare = rng.choice(N_ROWS, (10, 50), replace=False)
+    g[rare], y[rare] = 4 + np.arange(10)[:, None], np.arange(50) == 0
+    fit = bh.poisson("y ~ C(g)", {"y": y, "g": g})
+    means = np.bincount(g, y) / np.bincount(g)
+    np.testing.assert_allclose(fit.predict({"g": np.arange(14)}), means, rtol=1e-9)
+    assert np.isinf(np.asarray(fit.coef)[empty])
+    assert len(fit.history) < 15  # from the null model it takes over 20 steps
+
+
+@pytest.mark.parametrize("large_rows", [1000, 500_000])
+def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals(large_rows, monkeypatch):
+    monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", large_rows)
     rng = np.random.default_rng(6)
     x = rng.normal(size=N_ROWS)
     data = {"x": x, "y": np.exp(1 + x / 2 + 1e-9 * rng.normal(size=N_ROWS))}

@@ -82,6 +82,9 @@ LARGE_FIT_ROWS = 500_000
 # Its last step, if by the true Hessian, may be this long. That leaves only rounding in the
 # estimates, and six digits in their standard errors.
 NEWTON_STEP_WHEN_LARGE = 2e-6
+# If that step's decrement is under this share of Pearson's statistic, the statistic is not computed
+# again. It then has seven digits or more.
+PEARSON_DECREMENT = 1e-14
 # The least share of a step that the next one is assumed to be.
 NEWTON_FASTEST_RATE = 0.01
 NEWTON_MOST_FALL = 100  # that a step may promise, as a multiple of the whole objective

@@ -133,7 +133,8 @@ class FamilyLikelihood(Likelihood):
         total_weight = outcomes.total_weight
         weighted = times(score, total_weight)
         gram, pearson = self.hessian(block, weights, total_weight) if information else None, np.nan
-        if information and outcomes.y.dtype != bool and not self.barrier:
+        may_be_last = information or self.family.has_constant_information
+        if may_be_last and outcomes.y.dtype != bool and not self.barrier:
             with np.errstate(all="ignore"):  # a separated row leaves it unknown
                 pearson = float(np.dot(weighted, score / weights))
         return Point(float(loss), -block.tdot(weighted), gram, pearson)

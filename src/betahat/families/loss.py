@@ -61,7 +61,7 @@ class Point(NamedTuple):
     loss: float
     gradient: Floats
     hessian: Any  # None unless asked for; a block's is a summary, which has `matrix()`
-    pearson: float = np.nan  # Pearson's statistic, where it comes cheaply with the Hessian
+    pearson: float = np.nan  # Pearson's statistic, where it comes cheaply in a last pass
 
 
 class Outcomes(NamedTuple):

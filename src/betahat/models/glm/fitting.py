@@ -116,7 +116,7 @@ def fit_generalized(
     if event is not None:
         model = as_classifier(model, BinomialModel, event)
     if family.estimates_dispersion:
-        model = _with_dispersion(model, rows)
+        model = _with_dispersion(model, rows, found.pearson * unit)
         if model.dispersion < tolerances.EXACT_FIT_DISPERSION * unit / scale:
             model = model.with_warning(EXACT_FIT)
     elif design.absorbed and not design.conditional:
@@ -206,11 +206,19 @@ def _maximize(
     return found, family, None
 
 
-def _with_dispersion(model: GlmModel, rows: Rows) -> GlmModel:
-    """Scale the covariance by Pearson's estimate of the dispersion."""
+def _with_dispersion(model: GlmModel, rows: Rows, pearson: float) -> GlmModel:
+    """Scale the covariance by Pearson's estimate of the dispersion.
+
+    `pearson` is the statistic before the last step, or NaN. It may spare a large fit a pass.
+    """
     df, dispersion = model.df_residual, np.nan
     if df > 0:
-        dispersion = rows.reduce(partial(_pearson_squares, model)) / df
+        is_settled = (
+            rows.census.n_rows > tolerances.LARGE_FIT_ROWS
+            and np.isfinite(pearson)
+            and model.mle.steps[-1].decrement < tolerances.PEARSON_DECREMENT * pearson
+        )
+        dispersion = (pearson if is_settled else rows.reduce(partial(_pearson_squares, model))) / df
     else:
         model = model.with_warning(NO_RESIDUAL_DF)
     wald = Wald.scaled(model.wald.inverse, df, dispersion)
