@@ -254,6 +254,31 @@ def test_a_files_missing_codes_and_spellings_apply(tmp_path, dialect, run):
     check(fit, pl.DataFrame(new), dialect, run)
 
 
+@pytest.mark.parametrize("words", [("No", "Yes"), ("F", "T")])
+@pytest.mark.parametrize(
+    "terms", ["g", "lower(g)", 'ifelse(g == "{1}", "yes", "no")', 'I(g %in% c("{0}"))', "x | g"]
+)
+def test_answers_that_a_database_stores_as_booleans(words, terms, dialect, run):
+    if dialect == "sqlite":
+        pytest.skip("SQLite has no booleans")
+    stored = gappy().with_columns(g="flag")
+    written = stored.with_columns(g=pl.col("flag").replace_strict([False, True], words))
+    with quietly():
+        fit = bh.ols(f"y ~ {terms.format(*words)}", written, impute=True)
+        expected = fit.predict(written)
+    for table in (stored, written):
+        assert_allclose(run(fit.to_sql("rows", dialect), table).sort("id")["fitted"], expected)
+
+
+def test_a_query_names_no_value_label_that_was_pooled(tmp_path):
+    pytest.importorskip("pyreadstat")
+    frame = rows().select("id", "y", g=pl.when(pl.col("id") > 1).then("g").otherwise(pl.lit("Ada")))
+    frame.to_pandas().astype({"g": "category"}).to_stata(tmp_path / "a.dta", write_index=False)
+    fit = bh.ols("y ~ g", tmp_path / "a.dta", lump=5)
+    assert "Ada" not in fit.to_sql("rows")
+    check(fit, frame, "sqlite", databases.in_sqlite)
+
+
 def test_text_among_numbers_in_sqlite_is_not_zero():
     new = pl.DataFrame({"x": ["1.5", "NA", ""]})
     fit = bh.ols("y ~ x", rows())

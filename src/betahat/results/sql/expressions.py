@@ -1,6 +1,6 @@
 """A formula's expressions in SQL, as `design.expressions` computes them on a batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,9 +9,9 @@ from sqlglot import exp
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding
 from betahat.design.expressions import State, evaluate, with_state
-from betahat.design.reader import reader_of
+from betahat.design.reader import needed_labels, reader_of
 from betahat.design.variables import Variable
-from betahat.formula import Bound, Call, Expr, Name, Text, bind, columns_of
+from betahat.formula import Bound, Call, Expr, Name, Text, bind, columns_of, walk
 from betahat.formula.functions.conditions import days_of
 from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import whole_as_int
@@ -101,7 +101,10 @@ class Translator:
 
     def _column(self, name: str) -> Value:
         query, filling = self.query, self.design.filling if self.fills else None
-        value = read(query, reader_of(self.design).cleanings[name])
+        cleaning = reader_of(self.design).cleanings[name]
+        # A query is shared as a model file is, so it too leaves out the labels that it can.
+        fitted = replace(cleaning.fitted, declared=needed_labels(self.design, name))
+        value = read(query, replace(cleaning, fitted=fitted), self._words(name))
         if filling and name in filling.medians:
             (median,) = filling.medians[name]
             if any(own.single and columns_of(own.expr) == (name,) for own in self.design.variables):
@@ -114,6 +117,14 @@ class Translator:
             fill = query.text(label_text(label)) if value.kind == "text" else int(label)
             return value._replace(sql=query.sql("COALESCE(x, fill)", x=value.sql, fill=fill))
         return value
+
+    def _words(self, name: str) -> Iterator[Label]:
+        """Yield a column's levels, then the labels in the terms that use it."""
+        yield from reader_of(self.design).uses[name].levels
+        for variable in self.design.variables:
+            if name in columns_of(variable.expr):
+                yield from (x.value for x in walk(variable.expr) if isinstance(x, Text))
+                yield from variable.levels or ()
 
     def _constant(self, expr: Expr) -> Column | None:
         """Compute an expression that is the same in every row; None for any other."""

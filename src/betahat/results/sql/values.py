@@ -56,6 +56,15 @@ _TRUTH = (
     "CASE WHEN x IN ('true', 'yes', '1', '1.0') THEN 1 "
     "WHEN x IN ('false', 'no', '0', '0.0') THEN 0 END"
 )
+# DuckDB's reader of CSV makes booleans of these words, and PostgreSQL's booleans accept them.
+_AS_BOOLEANS = {"true": ("true", "yes", "y", "t"), "false": ("false", "no", "n", "f")}
+_BOOLEAN_WORD = {
+    dialect: f"CASE WHEN {is_boolean} THEN word ELSE CAST(x AS TEXT) END"
+    for dialect, is_boolean in [
+        ("postgres", "CAST(PG_TYPEOF(x) AS TEXT) = 'boolean'"),
+        ("duckdb", "TYPEOF(x) = 'BOOLEAN'"),
+    ]
+}
 _NUMBER_TEXT = (
     "CASE WHEN x = FLOOR(x) AND ABS(x) < 1e18 THEN CAST(CAST(x AS BIGINT) AS TEXT) "
     "ELSE CAST(x AS TEXT) END"
@@ -80,13 +89,16 @@ class Value(NamedTuple):
 Combination = Callable[[Floats], Sql]
 
 
-def read(query: Query, cleaning: Cleaning) -> Value:
-    """Read a column as `design.cleaning` does, with NULL for every kind of missing value."""
+def read(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Value:
+    """Read a column as `design.cleaning` does, with NULL for every kind of missing value.
+
+    `words` are the labels that the model may know it by, the likeliest first.
+    """
     name, fitted, column = cleaning.name, cleaning.fitted, query.column(cleaning.name)
     if fitted.width is not None:
         raise Inexpressible(f"{name!r} is an array, and a table has only single columns")
     if fitted.kind == "text":
-        return _read_text(query, cleaning)
+        return _read_text(query, cleaning, words)
     if fitted.kind == "boolean":
         sql = query.sql(_TRUTH, x=query.sql("LOWER(TRIM(CAST(x AS TEXT)))", x=column))
     else:
@@ -96,9 +108,23 @@ def read(query: Query, cleaning: Cleaning) -> Value:
     return Value(query.step(sql, name), fitted.kind, column=column)
 
 
-def _read_text(query: Query, cleaning: Cleaning) -> Value:
+def _stored_text(query: Query, column: Sql, words: Iterable[Label]) -> Sql:
+    """Give a column's text, or the model's words for it if the database has made it boolean."""
+    text = query.sql("CAST(x AS TEXT)", x=column.copy())
+    known = [word for word in words if isinstance(word, str)]
+    branches = [
+        (query.text(truth), query.text(word))
+        for truth, own in _AS_BOOLEANS.items()
+        if (word := next((x for x in known if x.lower() in own), None))
+    ]
+    if not branches or query.dialect not in _BOOLEAN_WORD:
+        return text
+    return query.sql(_BOOLEAN_WORD, x=column, word=query.case(branches, text, of=text.copy()))
+
+
+def _read_text(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Value:
     fitted, levels = cleaning.fitted, cleaning.use.levels
-    sql = query.sql("CAST(x AS TEXT)", x=query.column(cleaning.name))
+    sql = _stored_text(query, query.column(cleaning.name), words)
     if fitted.typed or cleaning.respells:
         spaced = [query.text(x) for x in levels if isinstance(x, str) and x != x.strip()]
         trimmed = query.sql("TRIM(x)", x=sql)
