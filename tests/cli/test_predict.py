@@ -135,6 +135,19 @@ def test_inputs_are_never_overwritten(shell, arguments):
     assert bh.load("m.json").model == "ols"
 
 
+@pytest.mark.parametrize("name", ["a.dta", "a.SAV", "a.sas7bdat", "a.jsonl", "a.csv.xz", "a.db"])
+def test_no_output_replaces_another_kind_of_data_file(shell, name):
+    Path("d.csv").write_text("x,g\n2,a\n")
+    Path(name).write_text("rows")
+    for line in (
+        "predict m.json d.csv -o",
+        "export m.json -o",
+        "fit mpg~year example:auto --report",
+    ):
+        assert "Choose another name" in shell(f"{line} {name}").refusal
+    assert Path(name).read_text() == "rows"
+
+
 def test_other_mistakes_are_refused(shell):
     Path("d.csv").write_text("x,g\n2,a\n")
     assert "not a betahat model" in shell("predict d.csv m.json").refusal

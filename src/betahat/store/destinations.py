@@ -12,7 +12,11 @@ from betahat.base.errors import BetahatError
 
 CSV_ENDINGS = (".csv", ".tsv", ".txt")
 PARQUET_ENDINGS = (".parquet", ".pq")
-OTHER_DATA_ENDINGS = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".gz", ".zip")
+OTHER_DATA_ENDINGS = (
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".arrow", ".feather", ".jsonl", ".ndjson"),
+    *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
+    *(".db", ".sqlite", ".duckdb", ".gz", ".bz2", ".xz", ".zip"),
+)
 DATA_ENDINGS = (*CSV_ENDINGS, *PARQUET_ENDINGS, *OTHER_DATA_ENDINGS)
 
 _MODEL_HEADING = re.compile(rb'"format"\s*:\s*"betahat-model"')
