@@ -141,6 +141,17 @@ def test_a_gap_in_a_column_of_groups_is_no_new_level(terms, options, impute):
     assert_allclose(found["missing"], rows["region"].null_count() / 600)
 
 
+@pytest.mark.parametrize("impute", [False, True])
+def test_a_date_drifts_by_going_missing_and_not_by_moving_on(impute):
+    rows = loans().with_columns(day=(19000 + 300 * pl.col("years")).cast(pl.Int32).cast(pl.Date))
+    fit = bh.logit("bad ~ log(income) + day", rows, impute=impute)
+    later = rows.with_columns(pl.col("day").dt.offset_by("1y"))
+    assert "day" not in bh.drift(fit, later).drifted
+    for share in (0.5, 1):
+        lost = rows.with_columns(day=pl.when(pl.int_range(pl.len()) >= share * 3000).then("day"))
+        assert "day" in bh.drift(fit, lost).drifted
+
+
 def test_a_fit_made_by_a_search_remembers_the_gaps():
     rows = loans(600).with_columns(
         income=pl.when(pl.col("noise") < 1).then("income"), fold=pl.int_range(pl.len()) % 3

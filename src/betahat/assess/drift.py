@@ -89,6 +89,17 @@ class Shift(NamedTuple):
         return "moderate" if psi < LARGE_PSI else "large"
 
     @property
+    def has_drifted(self) -> bool:
+        """Whether the verdict is of drift. Dates always move on, so only their gaps can drift."""
+        judged = self
+        if self.kind == "date":
+            then, now = (
+                np.array([x[:_MISSING].sum(), x[_MISSING]]) for x in (self.training, self.new)
+            )
+            judged = self._replace(kind="factor", training=then, new=now)
+        return judged.verdict in ("moderate", "large")
+
+    @property
     def largest_change(self) -> str:
         """The bin whose share has changed most."""
         then, now = self.shares
@@ -119,12 +130,8 @@ class Drift(Displayed):
 
     @property
     def drifted(self) -> list[str]:
-        """The columns whose drift is moderate or large, apart from dates, which always move on."""
-        return [
-            name
-            for name, own in self._shifts.items()
-            if own.verdict in ("moderate", "large") and own.kind != "date"
-        ]
+        """The columns whose drift is moderate or large; a date only by its share of gaps."""
+        return [name for name, own in self._shifts.items() if own.has_drifted]
 
     def tidy(self) -> "pl.DataFrame":
         """Return a row for the score and for each input.
@@ -346,7 +353,9 @@ def _notes(
     if others := [name for name in design.inputs if name not in watched and name not in seen]:
         notes.append(f"Arrays and IDs are watched only through the score: {listing(others)}.")
     if dates := [name for name, own in shifts.items() if own.kind == "date"]:
-        notes.append(f"Dates move on, and so do not count as drifted: {listing(dates)}.")
+        notes.append(
+            f"Dates move on, so only their missing values count as drift: {listing(dates)}."
+        )
     if design.offsets:
         notes.append("The score leaves out the offset.")
     return notes
