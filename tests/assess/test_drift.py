@@ -152,6 +152,18 @@ def test_a_date_drifts_by_going_missing_and_not_by_moving_on(impute):
         assert "day" in bh.drift(fit, lost).drifted
 
 
+@pytest.mark.parametrize("share", [0.9, 1])
+def test_a_column_that_goes_missing_is_not_blamed_on_the_others(share):
+    rows = loans().with_columns(region=pl.when(pl.col("noise") < 1).then("region"))
+    fit = bh.logit(FORMULA, rows)
+    lost = rows.with_columns(income=pl.when(pl.int_range(pl.len()) >= share * 3000).then("income"))
+    found = bh.drift(fit, lost)
+    assert found.drifted == ["income"]
+    assert_allclose(row(found, "income")["missing"], share)
+    if share < 1:
+        assert_allclose(row(found, "region")["missing"], rows["region"].null_count() / 3000)
+
+
 def test_a_fit_made_by_a_search_remembers_the_gaps():
     rows = loans(600).with_columns(
         income=pl.when(pl.col("noise") < 1).then("income"), fold=pl.int_range(pl.len()) % 3

@@ -225,15 +225,20 @@ def drift(fit: Fit, data: object) -> Drift:
     names = list(dict.fromkeys([*design.inputs, *filter(None, [counts])]))
     count = partial(_count_bins, model, design, profile, counts)
     with open_for(design, source, names) as table:
-        nobs, found = engine.reduce(table, count, scorer.batch_rows()) or (0, {})
+        nobs, found, gaps = engine.reduce(table, count, scorer.batch_rows()) or (0, {}, {})
     if not nobs:
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
-    sampled_share = (profile.n_sampled or model.census.n_rows) / model.census.n_rows
+    census = model.census
+    sampled_share = (profile.n_sampled or census.n_rows) / census.n_rows
+    n_given = census.nobs + census.pruned.nobs + (census.dropped_counts or census.n_dropped)
 
     def shift(name: str, own: _Watched) -> Shift:
-        training = np.array([*own.tally.counts, 0.0, own.tally.n_missing])
+        n_missing = own.tally.n_missing
+        n_dropped = n_missing * any(x in census.missing for x in own.causes(name))
+        kept = np.array([*own.tally.counts, 0.0, n_missing - n_dropped])
+        then, now = _with_gaps(kept, n_dropped, n_given), _with_gaps(found[name], gaps[name], nobs)
         share = 1.0 if own.variable else min(sampled_share, 1.0)
-        return Shift(own.kind, [*own.bins, *_EXTRA_BINS], training, found[name], share)
+        return Shift(own.kind, [*own.bins, *_EXTRA_BINS], then, now, share)
 
     watched = _watched(design, profile)
     shifts = {name: shift(name, own) for name, own in watched.items()}
@@ -250,6 +255,21 @@ class _Watched(NamedTuple):
     tally: Tally
     bins: Sequence[str]
     variable: Variable | None = None
+
+    def causes(self, name: str) -> list[str]:
+        """Name it, and then any columns whose gaps leave it with no value."""
+        expr = self.variable.expr if self.variable else None
+        return [expr.text, *columns_of(expr)] if expr else [name]
+
+
+def _with_gaps(complete: Floats, n_gaps: float, n_rows: float) -> Floats:
+    """Add a column's gaps to its counts of complete rows, as the share of all rows that they are.
+
+    Otherwise the gaps of another column, by leaving fewer rows complete, would raise that share.
+    """
+    counts, n_present = complete.copy(), n_rows - n_gaps
+    counts[_MISSING] += n_gaps * (complete.sum() / n_present if n_present > 0 else 1.0)
+    return counts
 
 
 def _watched(design: Encoding, profile: Profile) -> dict[str, _Watched]:
@@ -284,8 +304,8 @@ def _ranges(tally: Tally, dated: bool = False) -> list[str]:
 
 def _count_bins(
     model: Model, design: Encoding, profile: Profile, counted_by: str | None, raw: Batch
-) -> tuple[float, dict[str, Floats]]:
-    """Count a batch as the training rows were: an incomplete row counts only where it has a gap."""
+) -> tuple[float, dict[str, Floats], dict[str, float]]:
+    """Count a batch as in training: its rows, the complete ones by bin, and the others by gap."""
     counts = amount(raw, counted_by)
     counts = np.ones(len(raw)) if counts is None else np.nan_to_num(counts)
     if not ((counts >= 0) & (counts < 1e300)).all():
@@ -294,13 +314,11 @@ def _count_bins(
     absent = design.scorable.absent(filled)
     is_complete = ~either(absent.values(), len(raw))
     complete, scores = filled[is_complete], model.profiled_scores(raw)
-    found = {}
+    found, gaps = {}, {}
     for name, own in _watched(design, profile).items():
-        causes = (
-            [own.variable.expr.text, *columns_of(own.variable.expr)] if own.variable else [name]
-        )
-        is_gap = either((absent[x] for x in causes if x in absent), len(raw))
-        codes, is_counted = np.full(len(raw), _MISSING), is_complete | is_gap
+        causes = own.causes(name)
+        gaps[name] = float(counts @ either((absent[x] for x in causes if x in absent), len(raw)))
+        codes, is_counted = np.full(len(raw), _MISSING), is_complete
         if own.kind != "factor":
             values = np.asarray(scores[name] if name in scores else raw.columns[name], np.float64)
             codes = np.where(np.isnan(values), _MISSING, bins_of(values, own.tally.edges))
@@ -317,7 +335,7 @@ def _count_bins(
             )
         size = len(own.bins) + len(_EXTRA_BINS)
         found[name] = np.bincount(codes % size, counts * is_counted, size).astype(np.float64)
-    return float(counts.sum()), found
+    return float(counts.sum()), found, gaps
 
 
 def _levels(design: Encoding, variable: Variable, rows: Batch, is_blank: Bools) -> Ints:
