@@ -10,9 +10,6 @@ from numbers import Integral, Real
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from betahat.base import tuning
 from betahat.base.namespaces import checks_methods, features_of, not_in_result, public_names
 
 if TYPE_CHECKING:
@@ -111,14 +108,8 @@ def frame(columns: Mapping[str, Any]) -> "pl.DataFrame":
     """Make a Polars frame, loading Polars only now."""
     import polars as pl
 
-    series = [pl.Series(name, _listed(values), strict=False) for name, values in columns.items()]
+    series = [pl.Series(name, values, strict=False) for name, values in columns.items()]
     return series[0].to_frame().hstack(series[1:], in_place=True) if series else pl.DataFrame()
-
-
-def _listed(values: Any) -> Any:
-    """Turn a few floats into a list, which Polars checks less than it does an array."""
-    is_floats = type(values) is np.ndarray and values.ndim == 1 and values.dtype.char == "d"
-    return values.tolist() if is_floats and 0 < len(values) <= tuning.LISTED_FLOATS else values
 
 
 def printable(text: str) -> str:

@@ -73,8 +73,6 @@ HEAD_START_ROWS = 250_000
 # Short columns are stacked, and summarised this many values at a time.
 CENSUS_STACKED_VALUES = 50_000
 CENSUS_MATRIX_VALUES = 400_000  # at a time, of a row-major matrix
-# A result's column of up to so many floats reaches Polars sooner as a list.
-LISTED_FLOATS = 30
 # The most labels of a column whose hashes are cached.
 CHECKSUM_CACHED_LABELS = 10_000
 # Past this many levels, looking them up in a cache saves little of a fit's time.
@@ -254,8 +252,6 @@ INDICATOR_SUM_CLASSES = 16
 # The rows of each class that show whether a column lies far from zero for its spread.
 CLASS_PROBE_ROWS = 16
 CLASS_GATHERED_VALUES = 400_000  # of several classes at a time
-# NumPy copies rows that are shorter than its buffer, which costs more than subtracting from them.
-NUMPY_BUFFER = 64
 # Rows are sphered about this many coordinates at a time, over all classes. That bounds the memory,
 # and early coordinates need only the early columns.
 QDA_COORDINATES = 48

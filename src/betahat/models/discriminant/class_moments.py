@@ -178,9 +178,7 @@ def _by_class(
             first, last = start, max(stop, ends[ends.searchsorted(most, "right") - 1])
             gathered = columns.take(order[first:last], axis=1, mode="wrap")  # the quickest mode
         gaps = gathered[:, start - first : stop - first]
-        with np.errstate():  # restores the buffer size on leaving
-            np.setbufsize(tuning.NUMPY_BUFFER)
-            gaps[shifted] -= origin[shifted, None]
+        gaps[shifted] -= origin[shifted, None]
         yield code, order[start:stop], gaps, origin
 
 
