@@ -321,3 +321,10 @@ def test_a_saturated_multinomial_has_the_errors_of_proportions():
     table = bh.means(fit, SEATS, "US").tidy().join(SEATS.group_by("US").len(), on="US")
     expected = (table["estimate"] * (1 - table["estimate"]) / table["len"]).sqrt()
     assert_allclose(table["std_error"], expected, rtol=1e-6)
+
+
+def test_the_summary_lists_the_values_that_at_averages_over():
+    fit = bh.ols("Sales ~ Urban + US + ShelveLoc + Price", SEATS)
+    found = bh.means(fit, SEATS, "US", at={"Price": [90, 120], "ShelveLoc": ["Bad", "Good"]})
+    facts = dict(found.summary().facts)
+    assert facts["Balanced over"] == "Urban, ShelveLoc (Bad, Good), Price (90, 120)"

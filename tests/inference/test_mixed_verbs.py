@@ -236,3 +236,23 @@ def test_a_population_prediction_has_no_group_to_refuse():
     assert_allclose(fit.predict(data[100:], unseen="missing"), expected, equal_nan=False)
     found = fit.predict_interval(data[100:], "prediction", population=True, unseen="error")
     assert_allclose(found["estimate"], expected)
+
+
+@pytest.mark.parametrize("kind", ["II", "III"])
+def test_with_aliased_columns_anova_names_a_kind_that_works(kind):
+    with quietly():
+        fit = bh.mixed("y ~ dose + x + I(2 * x) + (1 | site)", TRIAL)
+    with pytest.raises(bh.BetahatError, match="use kind='I'"):
+        bh.anova(fit, kind=kind)
+    assert bh.anova(fit, kind="I")["df"].to_list()[1:] == [1, 0]
+
+
+def test_a_weighted_intraclass_correlation_says_whose_it_is():
+    fit = bh.mixed("y ~ x + (1 | site)", TRIAL.with_columns(w=pl.lit(4.0)), weights="w")
+    assert "for rows of weight 1" in str(fit)
+    assert "weight" not in str(fitted("y ~ x + (1 | site)"))
+
+
+def test_compare_says_where_a_list_of_formulas_goes():
+    with pytest.raises(bh.BetahatError, match="as models="):
+        bh.compare(["y ~ x", "y ~ x + (1 | site)"], TRIAL)

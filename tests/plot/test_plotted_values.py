@@ -238,3 +238,9 @@ def test_rows_are_drawn_at_their_places_on_the_discriminants():
     fit = bh.lda("Species ~ .", iris)
     drawn = [each.get_offsets() for each in bh.plot.projection(fit, iris).axes[0].collections]
     assert_allclose(np.vstack(drawn), np.vstack([fit.project(iris), fit.centroids]))
+
+
+def test_successes_and_failures_are_drawn_as_a_probability():
+    doses = {"dose": [1, 2, 3, 4], "dead": [1, 4, 6, 9], "alive": [9, 6, 4, 1]}
+    fit = bh.logit("cbind(dead, alive) ~ dose", doses)
+    assert bh.plot.fitted(fit, doses).axes[0].get_ylabel() == "Probability of a success"

@@ -138,3 +138,10 @@ def test_names_stay_text():
 def test_refusals(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.table(**{"fits": bh.ols("y ~ x", PANEL)} | options)
+
+
+def test_a_restricted_likelihood_is_marked_beside_others():
+    formula = "y ~ x + (1 | firm)"
+    fits = [bh.ols("y ~ x", PANEL), bh.mixed(formula, PANEL), bh.mixed(formula, PANEL, method="ML")]
+    assert "\n(2) The likelihood is REML's" in str(bh.table(fits, statistics="aic"))
+    assert "REML" not in str(bh.table(fits))

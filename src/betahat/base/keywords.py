@@ -117,6 +117,8 @@ def _misplaced(name: str, parameters: Mapping[str, inspect.Parameter], args: Seq
             return f"{usage} Give an estimator as model=."
         if _is_formula(second) and not _is_formula(first):
             return f"{usage} Swap the two."
+        if "models" in parameters and isinstance(first, list) and all(map(_is_formula, first)):
+            return f"{usage} Give the formulas to compare as models=."
         if not isinstance(first, str):
             return f"{usage} For arrays, write {name}('y ~ X', {{'y': y, 'X': X}})."
         if "family" in parameters and (isinstance(third, Mapping) or hasattr(third, "columns")):

@@ -10,6 +10,8 @@ def outcome_name(model: Model) -> str:
     design = model.design
     name, levels = design.response.expr.text, design.response.levels
     if has_classes(model):
+        if design.roles.paired:
+            return "Probability of a success"
         if design.roles.trials:
             return f"{name} / {design.roles.trials}"
         if model.positive is None:

@@ -133,7 +133,7 @@ def observed(
         Where to draw; by default a new figure.
     """
     if not isinstance(fit, Fit) or fit._model.has("classes"):
-        raise canvas.refusal(fit, "observed", "a regression; for classes, use plot.calibration")
+        raise canvas.refusal(fit, "observed", "a regression (for classes, use plot.calibration)")
     model = on_scale(model_of(fit, "plot.observed"), scale)
     with rows_of(model, data, unseen) as rows:
         sample = take_sample(rows, partial(_errors, model))

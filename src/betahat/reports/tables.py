@@ -40,6 +40,7 @@ _STATISTICS = _USUAL_STATISTICS | {
     "aic": "AIC",
     "bic": "BIC",
 }
+_OF_LIKELIHOOD = frozenset({"log_likelihood", "aic", "bic"})
 _MOST_DECIMALS = 8
 
 
@@ -144,7 +145,9 @@ def table(
         [renamed(_scale(column)) if exponentiate else "" for column in columns],
         [f"({place})" for place in range(1, len(columns) + 1)],
     ]
-    return Table.of(rows, headings, _notes(columns, std_errors, level, cuts, labels), caption)
+    has_likelihood = statistics is not None and not _OF_LIKELIHOOD.isdisjoint(as_list(statistics))
+    notes = _notes(columns, std_errors, level, cuts, labels, has_likelihood)
+    return Table.of(rows, headings, notes, caption)
 
 
 def _named(fits: Any, outer: str = "") -> Iterator[tuple[str, object]]:
@@ -313,6 +316,7 @@ def _notes(
     level: float,
     stars: Sequence[float],
     labels: Mapping[str, str],
+    has_likelihood: bool,
 ) -> str:
     """Say what the cells hold, and what a reader must know of each column."""
     notes, owners = [], dict[str, list[str]]()
@@ -330,6 +334,12 @@ def _notes(
             own.append(f"Each class is against {label_text(others[0])}.")
         elif has_classes(model) and model.success is not None and not model.design.roles.trials:
             own.append(f"The event is {label_text(model.classes[model.success])}.")
+        # A fit with smooths reports the likelihood given its curves, not the restricted one.
+        is_restricted = model.has("reml") and model.reml.method == "REML"
+        if has_likelihood and is_restricted and not model.has("smooths"):
+            own.append(
+                "The likelihood is REML's: compare only REML fits with the same fixed terms."
+            )
         for note in (*own, *model.caveats):
             owners.setdefault(note, []).append(f"({place})")
     for note, places in owners.items():

@@ -55,10 +55,10 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
     lacking = model.aliased.copy()
     lacking[model.design.smooth_columns] = False
     if kind == "III" and lacking.any():
-        aliased = compress(model.terms, lacking)
+        aliased, instead = compress(model.terms, lacking), "II" if tests_by_deviance(model) else "I"
         raise BetahatError(
             "Type III tests need every coefficient, but empty cells or collinearity leave none for "
-            f"{listing(aliased)}. Drop terms, or use kind='II'."
+            f"{listing(aliased)}. Drop terms, or use kind={instead!r}."
         )
     unscaled = own.unscaled if (own := model.wald.satterthwaite) else None
     if model.has("smooths"):
@@ -70,8 +70,7 @@ def term_table(model: LinearModel, kind: str, data: object) -> dict[str, Sequenc
     needs_refits = kind == "II" and lacking.any()
     if not tests_by_deviance(model) and needs_refits:
         raise BetahatError(
-            "Type II Wald tests need a fit with no aliased columns. Drop those, or use "
-            "kind='sequential'."
+            "Type II Wald tests need a fit with no aliased columns. Drop those, or use kind='I'."
         )
     if not tests_by_deviance(model) or (model.is_least_squares and not needs_refits):
         require_estimated(model, np.flatnonzero(~model.aliased))

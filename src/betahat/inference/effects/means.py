@@ -1,7 +1,7 @@
 """Adjusted means: a model's predictions at chosen levels, averaged over its other predictors."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -278,12 +278,12 @@ def means(
         require_few_means(model, len(cells.means))
         found: list[tuple[Label, ...]] = [()]
         others, level_weighting = grid.others(shown), AS_IN_ROWS
+        given = {grid.require(name).column for name in at}
         if average == "balanced" and training:
             estimates, level_weighting = balanced_over_effects(model, grid, cells, training)
         elif average == "balanced":
             estimates = balanced_means(model, grid, cells, others)
         else:
-            given = {grid.require(name).column for name in at}
             others = [axis for axis in others if axis.column in given]
             found, estimates = observed_means(model, rows, grid, shown, others, subgroups, training)
     labels = _labels(
@@ -293,7 +293,7 @@ def means(
     warn(*notes)
     facts = [
         *_nesting(grid),
-        *_settings(others),
+        *_settings(others, given),
         *_effects_facts(model, level_weighting),
         *random_facts,
         ("Std. errors", errors_text(model)),
@@ -363,21 +363,25 @@ def _nesting(grid: ReferenceGrid) -> list[tuple[str, str]]:
     return [("Nested", "; ".join(nests))] if nests else []
 
 
-def _settings(others: Sequence[Axis]) -> list[tuple[str, str]]:
-    """Say what was done with the predictors that are not shown."""
-    averaged = [axis.name for axis in others if len(axis.labels) > 1]
-    fixed = [
-        f"{axis.name} = {number(label) if isinstance(label, float) else label_text(label)}"
+def _settings(others: Sequence[Axis], given: Collection[str]) -> list[tuple[str, str]]:
+    """Say what was done with the predictors that are not shown; `at` set the columns `given`."""
+
+    def values(axis: Axis) -> str:
+        return _first([number(x) if isinstance(x, float) else label_text(x) for x in axis.labels])
+
+    averaged = [
+        f"{axis.name} ({values(axis)})" if axis.column in given else axis.name
         for axis in others
-        if len(axis.labels) == 1
-        for label in axis.labels
+        if len(axis.labels) > 1
     ]
-    facts = []
-    for heading, items in (("Balanced over", averaged), ("At", fixed)):
-        if items:
-            more = f", and {counted(len(items) - 8, 'other')}" if len(items) > 8 else ""
-            facts.append((heading, ", ".join(items[:8]) + more))
-    return facts
+    fixed = [f"{axis.name} = {values(axis)}" for axis in others if len(axis.labels) == 1]
+    facts = ("Balanced over", averaged), ("At", fixed)
+    return [(heading, _first(items)) for heading, items in facts if items]
+
+
+def _first(items: Sequence[str], most: int = 8) -> str:
+    more = f", and {counted(len(items) - most, 'other')}" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
 
 
 def _interaction_notes(
