@@ -28,3 +28,19 @@ def test_no_search_finds_a_higher_peak(slopes):
         for a, b in itertools.product([1e-4, 0.5], repeat=2)
     ]
     assert penalised_loss(fit.coef, design, won) <= min(searches) + 1e-6
+
+
+@pytest.mark.parametrize("seed", [1, 9, 17, 21, 25])
+def test_the_peak_does_not_depend_on_the_coding(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([24, 40, 60])
+    x, z = rng.normal(size=(2, n))
+    won = rng.random(n) < special.expit(1.5 * (x + z))
+    x[:3] = rng.uniform(5, 40, 3) * rng.choice([-1, 1], 3)
+    won[:3] = x[:3] > 0
+    rows = {"won": won, "x": x, "g": np.arange(n) % 3}
+    first, *others = (
+        bh.logit(f"won ~ {g} * x", rows, firth=True).predict(rows, scale="link")
+        for g in ("C(g)", "C(g, ref=2)", "C(g, sum)")
+    )
+    assert np.allclose(others, first, atol=1e-4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,15 +17,16 @@ from betahat.linalg.cholesky import orthogonalize
 from betahat.solvers.cholesky_steps import Cholesky
 from betahat.solvers.maximum_likelihood import Optimum, best_of, maximize, unsettled
 from betahat.solvers.newton import Descent, minimize_one
+from betahat.solvers.separation import Cells
 from betahat.solvers.start import first_guess
 
-# Coefficients that are tried at their value on another peak, the furthest apart first.
-_MOST_CROSSINGS = 20
+# Rows that are tried at their log odds on another peak, and those among which they are chosen.
+_MOST_CROSSINGS, _CANDIDATES = 20, 200
 
 
 class _Peak(NamedTuple):
     end: Descent
-    variances: Floats
+    covariance: Floats
 
 
 def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Optimum:
@@ -38,33 +40,56 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Opt
     with suppress(ConvergenceError):
         plain = maximize(rows, likelihood, constants)
         if np.array_equal(plain.basis.kept, basis.kept):
-            least = plain.separation.least if plain.separation else np.asarray
-            basis, guesses = plain.basis, [*guesses, least(plain.parameters)]
+            basis, coef = plain.basis, plain.parameters
+            guesses.append(plain.separation.least(coef) if plain.separation else coef)
     objective = Objective(basis.view(rows).cached_reduce(), likelihood)
 
     def climb(coef: Floats) -> _Peak | None:
         solver = Cholesky(exact=False)
         end = minimize_one(partial(penalized, objective), solver, coef, start.scales)
-        return _Peak(end, solver.factors[0].inverse().diagonal()) if end.converged else None
+        return _Peak(end, solver.factors[0].inverse()) if end.converged else None
 
-    end = _highest_peak(climb, guesses)
+    end = _highest_peak(objective, climb, guesses)
     loss, _, information, _ = objective(end.coef, True)
     return Optimum(start, basis, end.coef, orthogonalize(information), loss, end.history)
 
 
-def _highest_peak(climb: Callable[[Floats], _Peak | None], starts: Sequence[Floats]) -> Descent:
+def _highest_peak(
+    objective: Objective, climb: Callable[[Floats], _Peak | None], starts: Sequence[Floats]
+) -> Descent:
     """Climb from each start. If the peaks differ, also climb from mixtures of the two."""
     peaks = sorted(filter(None, map(climb, starts)), key=_loss)
     if not peaks:
         raise unsettled()
     best, other = peaks[0], peaks[-1]
-    gaps = (
-        np.abs(best.end.coef - other.end.coef) / np.minimum(best.variances, other.variances) ** 0.5
-    )
-    for place in np.argsort(-gaps)[: min(np.count_nonzero(gaps > 1), _MOST_CROSSINGS)]:
-        start = np.where(np.arange(len(gaps)) == place, other.end.coef, best.end.coef)
+    for row, move in _crossings(objective, best, other):
+        start = best.end.coef + move * (row @ (other.end.coef - best.end.coef))
         best = best_of(best, [partial(climb, start)], _loss, 1e-9)
     return best.end
+
+
+def _crossings(objective: Objective, best: _Peak, other: _Peak) -> list[tuple[Floats, Floats]]:
+    """Return the rows that two peaks dispute most, each with a move of its log odds alone.
+
+    Unlike single coefficients, these do not depend on the coding.
+    """
+    apart = other.end.coef - best.end.coef
+    if (np.abs(apart) <= 1e-3 * np.sqrt(best.covariance.diagonal())).all():
+        return []
+
+    def disputed(block: Block) -> Cells:
+        variances = np.minimum(block.quadratic(best.covariance), block.quadratic(other.covariance))
+        gaps = np.abs(block.dot(apart)) / np.sqrt(np.where(variances > 0, variances, np.inf))
+        found = Cells.of(np.arange(len(block))[:, None], -gaps, gaps, _CANDIDATES)
+        return replace(found, rows=block.toarray(found.rows[:, 0]))
+
+    cells = objective.reduce(disputed)
+    rows, spread = cells.rows[cells.margins < -1], best.covariance + other.covariance
+    # A row that those before it mostly explain cannot be moved without them.
+    distinct = orthogonalize(rows @ spread @ rows.T, 0, lambda _, at: np.full(len(at), 0.5))
+    rows = rows[distinct.independent][:_MOST_CROSSINGS]
+    pulls = rows @ spread
+    return list(zip(rows, np.linalg.solve(pulls @ rows.T, pulls), strict=True))
 
 
 def _loss(peak: _Peak) -> float:
