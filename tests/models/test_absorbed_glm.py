@@ -171,3 +171,26 @@ def test_a_conditional_logit_that_is_flat_in_one_slope_still_estimates_the_other
     others = bh.logit("y ~ 0 + x", {"y": first[2:], "x": (x[::2] - x[1::2])[2:]})
     assert_allclose([fit.coef[0], fit.std_error[0]], [*others.coef, *others.std_error], rtol=1e-6)
     assert fit.std_error[1] > 1e3
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("terms", ["x + d + v", "x + I(v + d) + I(v - x)", "x + v"])
+def test_new_rows_have_the_limits_of_the_fit_with_indicators(terms, family):
+    closed = pl.int_range(pl.len()) % 17 == 0
+    rows = panel(n_units=6, length=40).with_columns(
+        y=((pl.col("count") > 2) & ~closed) * 1, d=closed * 1.0, v=closed * pl.col("u").abs()
+    )
+    new = pl.concat(rows[:20].with_columns(d=d, v=pl.col("u")) for d in (0.0, 1.0))
+    found, expected = (
+        bh.glm(f"y ~ {terms} {effects}", rows, family).predict(new, scale="link")
+        for effects in ("| unit + time", "+ C(unit) + C(time)")
+    )
+    assert_allclose(found, expected)
+
+
+def test_a_row_between_levels_that_only_separated_rows_connect_is_left_open():
+    rows = panel(n_units=6).with_columns(time=pl.col("time") + 4 * (pl.col("unit") // 2))
+    bridges = rows[[0, 1]].with_columns(time=pl.Series([4, 8]), count=pl.col("count") * 0)
+    fit = bh.poisson("count ~ x | unit + time", pl.concat([rows, bridges]))
+    found = fit.predict({"x": [0, 0], "unit": [1, 2], "time": [5, 9]})
+    assert_allclose(found, [0, np.nan])

@@ -237,13 +237,14 @@ def lone_site(offset=0.0):
         (bh.logit, "I(y > 0) ~ g + {} + x", 0),
         (bh.logit, "I(y > 0) ~ g + {} + x + I(x**2)", 1e4),
         (bh.poisson, "y ~ g * x + {}", 1e6),
+        (bh.poisson, "y ~ g + {} + x | unit", 0),
         (bh.multinomial, "y ~ g + {} + x", 0),
         (bh.ordinal, "y ~ g + {} + x", 0),
     ],
 )
 def test_a_row_is_predicted_only_if_the_data_determine_it(model, formula, offset, site, tmp_path):
     rows = lone_site(offset)
-    new = pl.DataFrame({"g": [*"bbc"], "site": [*"spp"], "x": offset, "id": range(3)})
+    new = pl.DataFrame({"g": [*"bbc"], "site": [*"spp"], "x": offset, "unit": 0, "id": range(3)})
 
     def scores(fit, data):
         return fit.augment(data).select("^(fitted|prob_.*)$").cast(pl.Float64).to_numpy()
@@ -258,7 +259,8 @@ def test_a_row_is_predicted_only_if_the_data_determine_it(model, formula, offset
         for dialect, run in (("sqlite", databases.in_sqlite), ("duckdb", databases.in_duckdb)):
             by_sql = run(fit.to_sql("rows", dialect, keep="id"), new).sort("id")
             assert by_sql[:, -1].is_null().to_list() == [True, False, False]
-        assert np.isnan(fit.predict_interval(new, "confidence").to_numpy()[0]).all()
+        if "|" not in formula:
+            assert np.isnan(fit.predict_interval(new, "confidence").to_numpy()[0]).all()
     assert np.isnan(found[0]).all()
     assert found[2].min() == 0
     with pytest.warns(bh.BetahatWarning, match="1 row as missing.*not separated"):

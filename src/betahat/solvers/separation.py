@@ -162,7 +162,8 @@ def find_separation(
     limits = partial(_limits, space, cells, direction, orthogonalize(metric).inverse())
     pairs, n_rows = reduce(count)
     axes = _orthonormal(null, metric)
-    drawn = axes @ random_shares(null.shape[1])
+    # A random mix moves whatever any of the axes does.
+    drawn = axes @ np.random.default_rng(0).standard_normal(null.shape[1]) / null.shape[1] ** 0.5
     rounding = max(tolerances.SEPARATION_SAME_DIRECTION, 10 * float(noise @ np.abs(drawn)))
     left = sparing(reduce, wider, SeparatingDirection(drawn.reshape(coef.shape), rounding))
     return Separation(
@@ -173,11 +174,6 @@ def find_separation(
 def _orthonormal(null: Floats, metric: Floats) -> Floats:
     upper = linalg.cholesky(null.T @ metric @ null)
     return np.asarray(linalg.solve_triangular(upper, null.T, trans="T").T)
-
-
-def random_shares(size: int) -> Floats:
-    """Return shares in which to mix directions, so that the mix moves whatever any of them does."""
-    return np.asarray(np.random.default_rng(0).standard_normal(size) / np.sqrt(size))
 
 
 def sparing(

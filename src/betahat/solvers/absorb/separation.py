@@ -3,7 +3,8 @@
 As in `separation`, the direction must leave alone every row that is not yet fitted almost
 perfectly. There may be far too many such directions to list, so the estimates that are running off
 are projected on them, by a regression on those rows. Any row that the result moves the wrong way
-joins the regression, until none does. What is then left is a proof of separation.
+joins the regression, until none does. What is then left is a proof of separation. From it and a few
+other such directions, `separation` then finds the one of widest margin.
 """
 
 from collections.abc import Callable
@@ -20,9 +21,15 @@ from betahat.design.block import indicator_matrix
 from betahat.families.loss import Likelihood, SeparatingDirection
 from betahat.linalg.cholesky import OrderedCholesky, orthogonalize, symmetric_product
 from betahat.solvers.absorb.absorbing import ByLevel
-from betahat.solvers.absorb.within import Projection, less_effects, project, within_columns
+from betahat.solvers.absorb.within import (
+    Projection,
+    less_effects,
+    project,
+    with_columns,
+    within_columns,
+)
 from betahat.solvers.basis import Basis
-from betahat.solvers.separation import Cells, Separation, random_shares, sparing
+from betahat.solvers.separation import Cells, Separation, find_separation, sparing
 
 # The search for a coefficient's sign uses this many separated rows, this many random directions
 # of effects that cancel in the others, and coefficients up to this size.
@@ -65,6 +72,20 @@ class _Regression(NamedTuple):
         return np.asarray(null / np.linalg.norm(null * self.sizes[:, None], axis=0))
 
 
+class _Null(NamedTuple):
+    """Directions that move only separated rows: mixes of columns, then effects that cancel."""
+
+    slopes: Floats  # (columns, directions)
+    effects: ByLevel  # to be subtracted
+
+    @classmethod
+    def of(cls, rows: Rows, limit: SeparatingDirection, fitted: _Regression) -> "_Null":
+        null, regression = fitted.null, fitted.projection.effects
+        cancelling = _cancelling_effects(rows, limit, [len(own) for own in regression])
+        pairs = zip((own[:, :-1] @ null for own in regression), cancelling, strict=True)
+        return cls(np.pad(null, [(0, 0), (0, _N_PROBES)]), tuple(map(np.hstack, pairs)))
+
+
 def find_absorbed_separation(
     rows: Rows,
     likelihood: Likelihood,
@@ -96,13 +117,52 @@ def find_absorbed_separation(
             return None
         keep = partial(_not_separated, likelihood, limit)
         if n_rows == fitted.n_left_out and not pairs.trace():
-            free = fitted.orthogonal.independent[:-1]
-            limits = partial(_limits, rows, columns, limit, fitted)
-            shares = fitted.null @ random_shares(int((~free).sum()))
-            effects = tuple(-(own[:, :-1] @ shares) for own in fitted.projection.effects)
-            left = sparing(rows.reduce, limit, columns.direction(shares, effects))
-            return Separation(limit, left, free, np.empty(0), pairs, n_rows, limits)
+            null, free = _Null.of(rows, limit, fitted), fitted.orthogonal.independent[:-1]
+            limits = partial(_limits, rows, columns, limit, fitted, null)
+            widest, left = _widest(rows, likelihood, columns, limit, null)
+            return Separation(widest, left, free, np.empty(0), pairs, n_rows, limits)
     return None
+
+
+def _widest(
+    rows: Rows,
+    likelihood: Likelihood,
+    columns: WithinColumns,
+    limit: SeparatingDirection,
+    null: _Null,
+) -> tuple[SeparatingDirection, SeparatingDirection]:
+    """Return the direction of widest margin among mixes of `null` and `limit`, and an open one.
+
+    `limit` itself has an arbitrary share of `null`, which would send open rows to a limit too.
+    """
+    width = null.slopes.shape[1] + 1
+
+    def as_columns(block: Block) -> Block:
+        moves = less_effects(null.slopes.T @ columns.of(block)[1:-1], null.effects, block.absorbed)
+        moves = np.vstack([moves, limit.scores(block)]) * limit.excluded(block).any(axis=0)
+        return with_columns(block, np.vstack([block.ones, moves, block.ones]))
+
+    shown = rows.map_blocks(as_columns, 2 * (width + len(null.slopes)))
+    rounding = np.append(np.full(width - 1, tolerances.ABSORBED_COLUMN), limit.tolerance)
+    summary, n_rows = shown.reduce(lambda block: (block.gram(), len(block)))
+    gram = summary.matrix()
+    factored = orthogonalize(gram, 0, lambda mixes, _: rounding @ np.abs(mixes) * n_rows**0.5)
+    kept = np.flatnonzero(factored.independent)
+    known = SeparatingDirection(factored.solve(gram[-1])[None, kept], limit.tolerance)
+    reduce = shown.map_blocks(partial(Block.select, columns=kept)).cached_reduce()
+    found = find_separation(reduce, likelihood, known.direction, known, np.zeros(len(kept)))
+    if found is None:  # the margin is too fine to widen
+        return limit, limit
+
+    def in_design(mix: SeparatingDirection, square: float) -> SeparatingDirection:
+        shares = np.zeros(width)
+        shares[kept] = mix.direction[0]
+        shares *= np.sqrt(square / (shares @ gram @ shares))
+        effects = tuple(-(own @ shares[:-1]) for own in null.effects)
+        return added(columns.direction(null.slopes @ shares[:-1], effects), limit, shares[-1])
+
+    widest = replace(in_design(found.limit, gram[-1, -1]), tolerance=limit.tolerance)
+    return widest, sparing(rows.reduce, widest, in_design(found.open_direction, n_rows))
 
 
 def added(
@@ -170,6 +230,7 @@ def _limits(
     columns: WithinColumns,
     limit: SeparatingDirection,
     fitted: _Regression,
+    directions: _Null,
     contrasts: Floats,
 ) -> Floats:
     """For each row of `contrasts`: 0 if it stays finite, else ±inf, or NaN if the sign is open.
@@ -185,7 +246,7 @@ def _limits(
     result = np.zeros(len(contrasts))
     if not moves.any():
         return result
-    cells = _separated_cells(rows, columns, limit, fitted.projection, null)
+    cells = _separated_cells(rows, columns, limit, fitted.projection, directions)
     signs = np.sign(contrasts @ columns.basis.to_working(limit.direction[0]))
     (n_cells, width), bounds = cells.shape, (-_LARGEST, _LARGEST)
     for place in np.flatnonzero(moves.any(axis=1)):
@@ -201,21 +262,17 @@ def _separated_cells(
     columns: WithinColumns,
     limit: SeparatingDirection,
     projection: Projection,
-    null: Floats,
+    null: _Null,
 ) -> Any:
     """Return how the directions that move no other row move separated rows towards their outcomes.
 
-    Those are the columns of `null`, each with its effects; effects that cancel each other; and
-    the effects of levels that have no other rows. The result is a sparse (cells, directions).
+    Those are `null`, and the effects of levels that have no other rows. The result is a sparse
+    (cells, directions).
     """
     from scipy import sparse
 
-    sizes = [len(own) for own in projection.level_weights]
-    with_null = tuple(own[:, :-1] @ null for own in projection.effects)
-    cancelling = _cancelling_effects(rows, limit, sizes)
-    effects = tuple(map(np.hstack, zip(with_null, cancelling, strict=True)))
-    width = effects[0].shape[1]
-    slopes = np.pad(null, [(0, 0), (0, width - null.shape[1])])
+    (slopes, effects), sizes = null, [len(own) for own in projection.level_weights]
+    width = slopes.shape[1]
     key = np.random.default_rng(0).standard_normal(width + len(sizes) + 1)
     is_empty = [own == 0 for own in projection.level_weights]
 
@@ -228,7 +285,7 @@ def _separated_cells(
         cells = np.vstack([values.round(7), *levels, np.sign(scores[chosen])]).T
         return Cells.of(cells, np.abs(scores[chosen]), cells @ key, _MOST_CELLS)
 
-    cells = rows.reserve(3 * (width + len(null))).reduce(nearest).rows
+    cells = rows.reserve(3 * (width + len(slopes))).reduce(nearest).rows
     signs = cells[:, -1]
     parts = [sparse.csr_array(cells[:, :width] * signs[:, None])]
     for codes in cells[:, width:-1].T:
@@ -239,8 +296,6 @@ def _separated_cells(
 
 def _cancelling_effects(rows: Rows, limit: SeparatingDirection, sizes: list[int]) -> ByLevel:
     """Return random effects, as (levels, probes), that add up to zero in the rows not separated."""
-    if len(sizes) == 1:
-        return (np.zeros((sizes[0], 0)),)
     rng = np.random.default_rng(0)
     probes = tuple(rng.standard_normal((size, _N_PROBES)) for size in sizes)
 
