@@ -25,7 +25,7 @@ from betahat.design.roles import amount
 from betahat.design.variables import Variable
 from betahat.formula import Name, columns_of, unwrapped
 from betahat.results.fit import Fit, model_of
-from betahat.results.grouped import key_values
+from betahat.results.group_names import key_values
 from betahat.results.model import Model
 from betahat.sources import as_source
 from betahat.sources.batch import Batch, is_missing

@@ -1,32 +1,30 @@
-"""One model for each group of rows, most of them held as rows of arrays."""
+"""One model for each group of rows: its predictions and its tables."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from datetime import date, datetime, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from betahat.base.arrays import Array, Bools, Floats, Ints
+from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.display import Grid
-from betahat.base.errors import listing
 from betahat.base.soundness import are_below, require, require_shapes
-from betahat.design import Block, Census, Encoding, Scorer, Unseen
-from betahat.design.groups import Grouping, Key
-from betahat.linalg.inverse import Inverse
+from betahat.design import Block, Encoding, Scorer, Unseen
+from betahat.design.groups import Grouping
 from betahat.results.fit import one_fit_needed
+from betahat.results.group_names import key_values
+from betahat.results.group_stack import GroupCensus, Stack
 from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model, Needs
 from betahat.results.overdispersion import HEADING
-from betahat.results.parts import MaximumLikelihood, Part
+from betahat.results.parts import Part
 from betahat.solvers.basis import Basis
 from betahat.sources import Batch
 from betahat.vcov.wald import estimates_grid, wald_columns
 
 _MOST_ESTIMATES_SHOWN = 60  # past which a summary gives their quantiles
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
-_EPOCH = datetime(1970, 1, 1)
 
 
 def runs_of(codes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
@@ -36,146 +34,6 @@ def runs_of(codes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     ordered = keyed >> 32
     starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
     return keyed & 0xFFFFFFFF, ordered[starts], starts, np.diff(starts, append=len(codes))
-
-
-def key_values(key: Key) -> list[Any]:
-    """List the values of a column of groups as Python's own numbers, text or dates."""
-    values: list[Any] = key.ids.values.tolist() if key.ids else list(key.labels)
-    if not key.dated:
-        return [str(value) if isinstance(value, str) else value for value in values]
-    moments: list[date] = [_EPOCH + timedelta(days) for days in values]
-    return (
-        moments
-        if any(days % 1 for days in values)
-        else [_EPOCH.date() + timedelta(d) for d in values]
-    )
-
-
-def group_names(grouping: Grouping, groups: Sequence[int] | Ints) -> list[Any]:
-    """Name some groups: by a value, or with several columns by a tuple."""
-    columns = [
-        [values[code] for code in codes[groups].tolist()]
-        for values, codes in zip(map(key_values, grouping.keys), grouping.key_codes(), strict=True)
-    ]
-    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-
-
-def group_listing(grouping: Grouping, groups: Sequence[int]) -> str:
-    """Name some groups in a message."""
-
-    def plain(name: Any) -> Any:
-        if isinstance(name, tuple):
-            return tuple(map(plain, name))
-        return str(name) if isinstance(name, date) else name
-
-    return listing(map(plain, group_names(grouping, groups)))
-
-
-class GroupCensus(NamedTuple):
-    """A `Census` of each group. It has no checksums, so a deviance tells the training rows."""
-
-    n_rows: Ints
-    totals: Floats  # of the counts, as (groups, classes); a response of numbers has one class
-    fingerprints: Ints
-    n_dropped: Ints
-    n_unweighted: Ints
-    missing: Mapping[str, Ints]
-    ranges: Mapping[str, Floats]  # of the columns of curves, as (low and high, groups)
-
-    def narrowed(self, group: int, design: Encoding) -> Encoding:
-        """Give a design one group's ranges, beyond which that group's curves are a guess."""
-        own = {name: tuple(ends[:, group].tolist()) for name, ends in self.ranges.items()}
-        return replace(design, ranges={**design.ranges, **own}) if own else design
-
-    def of(self, group: int, design: Encoding) -> Census:
-        """Return one group's."""
-        totals = self.totals[group].tolist()
-        return Census(
-            int(self.n_rows[group]),
-            sum(totals),
-            int(self.n_dropped[group]),
-            int(self.n_unweighted[group]),
-            {cause: int(n[group]) for cause, n in self.missing.items() if n[group]},
-            {},
-            int(self.fingerprints[group]),
-            class_totals=tuple(totals) if design.n_classes else (),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """Finite fits, of full rank but for `empty` columns. Each array has a row for each fit."""
-
-    groups: Ints
-    centres: Floats  # of the design's columns, and then of the response
-    centred: Floats  # the coefficients of the centred columns
-    inverse: Floats  # of the information
-    sandwich: Floats | None
-    dispersion: Floats
-    deviance: Floats
-    null_deviance: Floats
-    log_likelihood: Floats
-    weight_scale: Floats
-    fields: Mapping[str, Array]  # those that the model's own record adds to `LinearModel`
-
-    @property
-    def empty(self) -> Bools:
-        """Mark each fit's columns of zeros, such as levels that its group lacks."""
-        return np.asarray(self.inverse.diagonal(axis1=1, axis2=2) == 0)
-
-    def take(self, rows: Bools) -> "Stack":
-        """Return some of the fits."""
-        arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
-        return replace(self, **arrays, fields={name: x[rows] for name, x in self.fields.items()})
-
-    def estimates(self) -> tuple[Floats, Floats]:
-        """Return the user's coefficients and their standard errors."""
-        covariance = self.sandwich
-        if covariance is None:
-            covariance = self.inverse * self.dispersion[:, None, None]
-        constant = -self.centres[:, :-1]  # the first coefficient, in terms of the centred ones
-        constant[:, 0] = 1.0
-        coef, variances = self.centred.copy(), covariance.diagonal(axis1=1, axis2=2).copy()
-        coef[:, 0] = np.vecdot(constant, coef)
-        variances[:, 0] = np.einsum("gi,gij,gj->g", constant, covariance, constant)
-        coef[self.empty] = variances[self.empty] = np.nan
-        return coef, np.sqrt(np.abs(variances))
-
-    def member(
-        self, row: int, pattern: LinearModel, design: Encoding, census: Census
-    ) -> LinearModel:
-        """Write one fit as an ordinary model, given another group's as the pattern."""
-        layout, parts, centred = pattern.design.layout, pattern.parts, self.centred[row]
-        design = replace(design, centre=self.centres[row, layout.places])
-        vars(design)["layout"] = layout  # which would be most of the time
-        is_empty = self.inverse[row].diagonal() == 0
-        basis = Basis.without_empty(is_empty)
-        kept = np.s_[:] if basis.is_plain else np.ix_(basis.kept, basis.kept)
-        wald = replace(
-            pattern.wald,
-            inverse=Inverse(self.inverse[row][kept]),
-            df=census.nobs - basis.rank if np.isfinite(pattern.wald.df) else np.inf,
-            scale=float(self.dispersion[row]),
-            sandwich=None if self.sandwich is None else self.sandwich[row][kept],
-            untestable=(),
-            shares=None,
-        )
-        assert parts.deviance is not None
-        residual, null = float(self.deviance[row]), float(self.null_deviance[row])
-        mle = MaximumLikelihood(float(self.log_likelihood[row]), (), float(self.weight_scale[row]))
-        deviance = replace(parts.deviance, residual=residual, null=null)
-        return replace(
-            pattern,
-            design=design,
-            census=census,
-            notes=(),
-            caveats=(),
-            coef=np.where(is_empty, np.nan, design.uncentre(centred)),
-            centred=centred[None],
-            basis=basis,
-            parts=replace(parts, wald=wald, deviance=deviance, mle=parts.mle and mle),
-            **{name: values[row].item() for name, values in self.fields.items()},
-        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

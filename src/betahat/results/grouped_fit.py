@@ -15,7 +15,8 @@ from betahat.base.levels import label_text
 from betahat.design import Unseen
 from betahat.results.augment import augment
 from betahat.results.fit import Fit, as_fit, one_fit_needed
-from betahat.results.grouped import GroupedModel, group_listing, group_names
+from betahat.results.group_names import group_listing, group_names
+from betahat.results.grouped import GroupedModel
 from betahat.results.wald_tests import ratios_if_asked
 
 if TYPE_CHECKING:

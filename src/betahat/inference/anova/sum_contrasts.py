@@ -66,12 +66,12 @@ def held_at(design: Encoding, item: Placed, means: Means) -> str | None:
 
 
 def _held(design: Encoding, item: Placed) -> list[int]:
-    others = (other for other in unsmoothed(design) if _adds_to(design, item, other))
+    others = (other for other in unsmoothed(design) if _adds_to(item, other))
     added = {index for other in others for index in other.term.variables}
     return [i for i in sorted(added - set(item.term.variables)) if not design.variables[i].levels]
 
 
-def _adds_to(design: Encoding, item: Placed, other: Placed) -> bool:
+def _adds_to(item: Placed, other: Placed) -> bool:
     """Whether `other` has each variable of `item`, but for factors that keep every level there."""
     own = zip(item.term.variables, item.term.full, strict=True)
     return all(full or index in other.term.variables for index, full in own)
@@ -85,7 +85,7 @@ def sum_contrasts(design: Encoding, item: Placed, means: Means) -> Floats:
     """
     contrasts = np.zeros((len(item.columns), design.width))
     for other in unsmoothed(design):
-        if _adds_to(design, item, other):
+        if _adds_to(item, other):
             contrasts[:, other.columns] = _share(design, item, other, means)
     return contrasts
 

@@ -21,7 +21,7 @@ from betahat.design.missing.complete_cases import either
 from betahat.design.roles import amount
 from betahat.engine.passes import survey_rows
 from betahat.formula import columns_of
-from betahat.results.grouped import GroupCensus
+from betahat.results.group_stack import GroupCensus
 from betahat.sources import Batch
 
 

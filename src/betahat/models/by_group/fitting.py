@@ -27,7 +27,9 @@ from betahat.models.by_group.census import count_groups
 from betahat.models.by_group.collinear import Dependencies
 from betahat.models.by_group.stacked import can_stack, fit_stacked
 from betahat.models.by_group.tiles import Tiles
-from betahat.results.grouped import GroupedModel, Stack, group_listing, runs_of
+from betahat.results.group_names import group_listing
+from betahat.results.group_stack import Stack
+from betahat.results.grouped import GroupedModel, runs_of
 from betahat.results.grouped_fit import GroupedFit
 from betahat.results.linear_model import LinearModel
 from betahat.results.overdispersion import HEADING

@@ -20,7 +20,7 @@ from betahat.families.response import are_not_counts
 from betahat.linalg.cholesky import invert_stack
 from betahat.models.by_group.collinear import Dependencies, exact_dependencies
 from betahat.models.by_group.tiles import Tile, Tiles
-from betahat.results.grouped import Stack
+from betahat.results.group_stack import Stack
 from betahat.results.overdispersion import (
     fixes_variance,
     gross_cap,
