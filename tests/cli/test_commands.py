@@ -177,6 +177,13 @@ def test_evaluate_gives_the_textbooks_tables(shell):
     assert "9644" in shell("evaluate m.json example:default --threshold 0.5").out
 
 
+@pytest.mark.parametrize(("model", "holds_rows"), [("knn", True), ("lda", False)])
+def test_compare_warns_if_the_file_that_it_saves_holds_rows(shell, model, holds_rows):
+    done = shell(f"compare Species~. example:iris -m {model} --folds 3 --save best.json")
+    assert done.status == 0
+    assert ("'best.json' holds the training rows" in done.err) == holds_rows
+
+
 def test_compare_saves_the_winner_with_its_threshold(shell):
     data = bh.example("default")[:2000]
     flags = "-m logit,lda -m 'default ~ income' --folds 4 --seed 3 --cost-fp 1 --cost-fn 9"

@@ -22,6 +22,27 @@ def model(shell):
     bh.save(bh.ols("y ~ x + g", TRAINING), "m.json")
 
 
+@pytest.mark.parametrize(
+    ("header", "names"), [(",x,g", ["column1", "x", "g"]), (" id , x ,g", ["id", "x", "g"])]
+)
+def test_parquet_takes_a_file_whose_headings_are_not_its_names(shell, header, names):
+    assert shell("predict m.json - -o o.parquet", f"{header}\n0,1.5,a\n1,2,b\n").status == 0
+    written = pl.read_parquet("o.parquet")
+    assert written.select(names).rows() == [(0, 1.5, "a"), (1, 2, "b")]
+    assert written["fitted"].to_list() == pytest.approx([3, 14])
+
+
+def test_long_whole_classes_stay_apart_beside_a_row_with_no_prediction(shell):
+    fit = bh.lda("y ~ x", {"x": [1, 2, 3, 7, 8, 9], "y": [2**60 + k // 3 for k in range(6)]})
+    bh.save(fit, "c.json")
+    written = [row[2] for row in shell("predict c.json -", "id,x\na,1\nb,9\nc,\n").rows[1:]]
+    assert written == [str(2**60), str(2**60 + 1), ""]
+    with pytest.warns(BetahatWarning):
+        assert fit.predict({"x": [1, 9, None]}).tolist() == [2**60, 2**60 + 1, None]
+        added = fit.augment(pl.DataFrame({"x": [1, 9, None]}))
+    assert added["predicted"].to_list() == [2**60, 2**60 + 1, None]
+
+
 def test_cells_stay_as_written_and_incomplete_rows_stay(shell):
     text = ',id,x,g,note,note\n1,007,1.50,a,"p, ""q""\nr",NA\n2,008,,b,,é\n3,1e3,2,b,-,\n'
     rows = shell("predict m.json -", text).rows

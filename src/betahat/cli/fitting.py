@@ -8,6 +8,7 @@ from typer import Option
 
 import betahat as bh
 from betahat.base.display import number
+from betahat.base.errors import warn
 from betahat.base.notes import SkippedLines
 from betahat.base.options import AllOptions, DataOptions
 from betahat.cli import output
@@ -158,6 +159,8 @@ def compare(
         comparison_report(compared, best, source, judged).save(report)
     if save is not None:
         bh.save(best, save)
+        if best._model.holds_rows:  # which only the fit's own summary would say
+            warn(f"{save!r} holds the training rows, so share it only as you would the data.")
     if not as_json:
         summary = compared.summary()
         # No fit's summary comes before this one to say how the file was read.

@@ -19,7 +19,7 @@ from betahat.design import Block, Census, Encoding, Rows, Scorer, Unseen, traini
 from betahat.design.profile import Profile
 from betahat.results.parts import Part, refusal
 from betahat.results.profiling import profile_of, scores_of
-from betahat.sources import Batch
+from betahat.sources.batch import EXACT_WHOLE, Batch
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -322,7 +322,8 @@ class ClassModel(Model):
         """Turn class codes, NaN for missing, into labels."""
         labels, missing = label_array(self.classes), np.isnan(codes)
         if missing.any():
-            numeric = labels.dtype.kind in "iuf"
+            # NaN makes floats of whole numbers, which would merge long ones.
+            numeric = labels.dtype.kind in "iuf" and (np.abs(labels) < EXACT_WHOLE).all()
             labels = np.append(labels, np.nan) if numeric else np.array([*self.classes, None])
             codes = np.where(missing, -1, codes)
         return labels[codes.astype(np.intp)]

@@ -125,17 +125,17 @@ class TextSource(Source):
         self, used: Mapping[str, Field] | None = None, n_rows: int | None = None
     ) -> Iterator[pa.RecordBatch]:
         from betahat.sources.csv.typed_cells import convertible, with_converted
-        from betahat.sources.originals import distinct_names
+        from betahat.sources.originals import distinct_names, renamed
 
+        names = distinct_names(self.names)
         chosen = [name for name in self.names if len(self.name_indices[name]) == 1]
         if used is not None:
             numbers = {own for n, f in used.items() if f.kind == "number" for own in self.find(n)}
-            chosen = convertible(super().typed_originals(), chosen, numbers)
+            chosen = convertible((renamed(x, names) for x in self.originals()), chosen, numbers)
         source = copy(self)
         source._enough_rows = np.inf if n_rows is None else max(n_rows, limits.HEAD_TYPED_ROWS)
         # A column that would be refused is taken as text.
         with source._read({name: name for name in chosen}, {}, strict=False) as table:
-            names = distinct_names(self.names)
             yield from with_converted(self.originals(), names, table, only_numbers=used is not None)
 
     def originals(self) -> Iterator[pa.RecordBatch]:
