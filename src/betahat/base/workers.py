@@ -2,18 +2,18 @@
 
 import math
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
+from contextvars import Context, ContextVar
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_THREAD_NAME = "betahat"
+_on_worker = ContextVar("on_worker", default=False)
 
 
 def worker_count() -> int:
@@ -55,11 +55,11 @@ def cpu_quotas(root: str = "/") -> list[int]:
 
 
 @cache
-def _pool(n_workers: int) -> Executor:
+def _pool(n_threads: int) -> Executor:
     # Imported late, since the import itself fails once the main thread has ended.
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(n_workers, _THREAD_NAME)
+    return ThreadPoolExecutor(n_threads, "betahat")
 
 
 if hasattr(os, "register_at_fork"):
@@ -67,33 +67,56 @@ if hasattr(os, "register_at_fork"):
 
 
 def on_worker() -> bool:
-    """Whether this thread is one of the workers."""
-    return threading.current_thread().name.startswith(_THREAD_NAME)
+    """Whether this is one of several tasks that run side by side."""
+    return _on_worker.get()
 
 
 def in_parallel(tasks: Iterable[Callable[[], T]], in_flight: int) -> Iterator[T]:
-    """Run tasks on the workers, at most `in_flight` at a time, and yield results in order."""
+    """Run tasks on the workers, at most `in_flight` at a time, and yield results in order.
+
+    The caller is one of the workers. If it only waited, it would be woken for every result, and
+    would take a core and the interpreter lock from one of the others.
+    """
     n_workers = worker_count()
-    # A worker that waited for other workers could wait for ever.
     if n_workers == 1 or on_worker():
         yield from (task() for task in tasks)
         return
-    pending: deque[Future[T]] = deque()
+    pending: deque[tuple[Future[T], Callable[[], T]]] = deque()
     try:
         for task in tasks:
-            pending.append(_start(task, n_workers))
+            pending.append((_start(task, n_workers - 1), task))
             if len(pending) >= in_flight:
-                yield pending.popleft().result()
+                yield _next_result(pending)
         while pending:
-            yield pending.popleft().result()
+            yield _next_result(pending)
     finally:
-        wait([future for future in pending if not future.cancel()])
+        wait([future for future, _ in pending if not future.cancel()])
 
 
-def _start(task: Callable[[], T], n_workers: int) -> Future[T]:
+def _next_result(pending: deque[tuple[Future[T], Callable[[], T]]]) -> T:
+    """Return the first task's result. Until it is ready, run those that no thread has begun."""
+    for place, (future, task) in enumerate(list(pending)):
+        if pending[0][0].done():
+            break
+        if future.cancel():
+            own: Future[T] = Future()
+            try:
+                own.set_result(_as_worker(task))
+            except Exception as error:  # an earlier task's comes first
+                own.set_exception(error)
+            pending[place] = own, task
+    return pending.popleft()[0].result()
+
+
+def _start(task: Callable[[], T], n_threads: int) -> Future[T]:
     # Python stops every pool when the main thread ends, though other threads may go on.
     with suppress(RuntimeError):
-        return _pool(n_workers).submit(task)
-    done: Future[T] = Future()
-    done.set_result(task())
-    return done
+        return _pool(n_threads).submit(_as_worker, task)
+    return Future()
+
+
+def _as_worker(task: Callable[[], T]) -> T:
+    """Run a task with none of the caller's context, so that any thread runs it alike."""
+    context = Context()
+    context.run(_on_worker.set, True)
+    return context.run(task)
