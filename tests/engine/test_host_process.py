@@ -110,6 +110,45 @@ def test_a_quota_of_one_core_starts_no_thread(eight_cores, monkeypatch):
     assert set(workers.in_parallel([threading.get_ident] * 9, 3)) == {threading.get_ident()}
 
 
+def test_the_caller_takes_tasks_as_a_worker_would(eight_cores, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    both = threading.Barrier(2, timeout=60)
+
+    def task():
+        both.wait()
+        return threading.get_ident(), (workers.on_worker(), np.geterr()["divide"])
+
+    with np.errstate(divide="raise"):
+        idents, states = zip(*workers.in_parallel([task] * 2, 3), strict=True)
+    assert threading.get_ident() in idents
+    assert set(states) == {(True, "warn")}
+    assert not workers.on_worker()
+
+
+def test_the_earliest_tasks_error_is_raised_though_a_later_one_fails_first(
+    eight_cores, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    begun, failed = threading.Event(), threading.Event()
+
+    def slow():
+        begun.set()
+        failed.wait(60)
+        raise ValueError("first")
+
+    def quick():
+        failed.set()
+        raise ValueError("second")
+
+    def tasks():
+        yield slow
+        begun.wait(60)
+        yield quick
+
+    with pytest.raises(ValueError, match="first"):
+        list(workers.in_parallel(tasks(), 3))
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "quotas"),
     [

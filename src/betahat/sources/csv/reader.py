@@ -357,4 +357,5 @@ def _in_parallel(work: Callable[[FileChunk], T], pieces: Iterable[FileChunk]) ->
         yield from map(work, first)
         return
     tasks = (partial(work, piece) for piece in chain(first, pieces))
-    yield from in_parallel(tasks, min(worker_count() + 1, tuning.CSV_THREADS))
+    # The caller both reads and parses, so two spare pieces keep the other threads busy meanwhile.
+    yield from in_parallel(tasks, min(worker_count() + 2, tuning.CSV_THREADS))
