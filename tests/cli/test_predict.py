@@ -323,6 +323,15 @@ def test_strict_passes_a_healthy_file_and_writes_nothing_of_another(shell):
     assert shell("predict i.json new.csv").err.count("Warning") == 1
 
 
+def test_strict_passes_as_many_pooled_labels_as_training_had(shell):
+    rows = "".join(f"{k % 7},{'ab'[k % 2] if k % 20 else k}x\n" for k in range(200))
+    Path("train.csv").write_text(f"y,g\n{rows}")
+    assert shell("fit y~g train.csv --lump 5 --save l.json").status == 0
+    assert len(shell("predict l.json train.csv --strict").rows) == 201
+    assert "count as unseen" in shell("predict l.json train.csv --unseen error").refusal
+    assert "'z'" in shell("predict l.json - --strict", f"y,g\n{rows}" + "1,z\n" * 50).refusal
+
+
 def test_strict_takes_chosen_rows(shell):
     assert shell('fit "mpg ~ weight" example:auto --save w.json').status == 0
     chosen = shell('predict w.json example:auto --where "weight > 5000" --strict')
