@@ -211,7 +211,7 @@ def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats
     """Return the space that separates, the cells met, the best direction and its margin."""
     guess = guess / (np.linalg.norm(guess) or 1.0)
     closest = space.nearest([guess])[0]
-    cells = closest.rows
+    cells, asked = closest.rows, guess
     if len(guess) > _FEW_DIRECTIONS and len(cells) and closest.margins[0] > 100 * space.tied:
         return space, cells, guess, float(closest.margins[0])
     for _ in range(tolerances.SEPARATION_MOST_ROUNDS + space.axes.shape[-1]):
@@ -232,7 +232,8 @@ def _widest_margin(space: _Space, guess: Floats) -> tuple[_Space, Floats, Floats
         direction = linalg.lstsq(leaning, np.ones(len(leaning)), 1e-12, lapack_driver="gelsy")[0]
         direction /= np.linalg.norm(direction)
         margin = float((cells @ direction).min())
-        closest = space.nearest([direction])[0]
+        if not np.array_equal(direction, asked):  # with a single direction, the guess was right
+            closest, asked = space.nearest([direction])[0], direction
         nearer = closest.margins < margin * (1 - 1e-6)
         if not nearer.any():
             return (space, cells, direction, margin) if margin > space.tied else None
