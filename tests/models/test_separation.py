@@ -293,3 +293,16 @@ def test_a_row_halfway_between_completely_separated_classes_has_even_odds(origin
     fit = bh.logit("cured ~ dose", doses)
     found = fit.predict_proba({"dose": origin + np.array([3.5, 4, 4.5])})[:, 1]
     assert found.tolist() == [0, 0.5, 1]
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("model", [bh.poisson, bh.multinomial, bh.ordinal])
+def test_a_distant_row_is_left_open_only_if_a_near_one_is(model):
+    fit = model("y ~ C(g, sum) * (x + I((x - 1e5)**3)) + site", rows := lone_site(1e5))
+    new = pl.DataFrame({"g": "b", "site": [*"ppss"], "x": [1e5, 1e5 - 1e3, 1e5, 1e5 + 10]})
+    found = fit.augment(new).select("^(fitted|prob_0)$").cast(pl.Float64).fill_null(np.nan)
+    assert np.isnan(found.to_numpy()[:, -1]).tolist() == [False, False, True, True]
+    by_sql = databases.in_duckdb(fit.to_sql("rows", "duckdb", keep="id"), new.with_row_index("id"))
+    assert by_sql.sort("id")[:, -1].is_null().to_list() == [False, False, True, True]
+    means = bh.means(fit, rows, "site", at={"g": "b", "x": 1e5 - 1e3})
+    assert not np.isnan(means.estimate[0])

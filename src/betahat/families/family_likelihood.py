@@ -83,7 +83,7 @@ class FamilyLikelihood(Likelihood):
         eta = block.dot(coef)
         if block.offset is not None:
             eta += block.offset
-        return to_limit(eta, block, limit)
+        return to_limit(eta, limit.scores(block)[0], limit.tolerance) if limit else eta
 
     def outcomes(self, block: Block) -> Outcomes:
         total_weight = times(self.weights(block), block.counts)
@@ -210,10 +210,8 @@ class SquaredError(FamilyLikelihood):
         return Outcomes(block.centred_response, block.total_weight)
 
 
-def to_limit(eta: Floats, block: Block, limit: SeparatingDirection | None) -> Floats:
-    """Make one equation's values infinite, in place, in the rows that a limit separates."""
-    if limit:
-        up, down = limit.excluded(block)
-        eta[up] += np.inf
-        eta[down] -= np.inf
+def to_limit(eta: Floats, speeds: Floats, tolerance: float) -> Floats:
+    """Make one equation's values infinite, in place, where a limit moves them at these speeds."""
+    moved = np.abs(speeds) > tolerance
+    eta[moved] += np.copysign(np.inf, speeds[moved])
     return eta

@@ -36,6 +36,10 @@ class SeparatingDirection:
         scores = with_baseline(self.scores(block))
         return np.asarray(scores < scores.max(axis=0) - self.tolerance)
 
+    def moves(self, scores: Floats, eta: Floats) -> Bools:
+        """Mark the scores that are more than rounding, in rows with these linear predictors."""
+        return np.abs(scores) > self.tolerance * row_sizes(eta)
+
     def shifts(self, other: "SeparatingDirection", block: Block) -> Floats:
         """Return how far `other` moves each row's odds among the outcomes that stay possible."""
         own, theirs, total = self.scores(block), other.scores(block), np.zeros(len(block))
@@ -48,6 +52,11 @@ class SeparatingDirection:
     def cuts(self, width: int) -> list[float]:
         """Return how fast each cutpoint moves. The first, which most models have alone, is held."""
         return [0.0, *self.direction[0, width:]]
+
+
+def row_sizes(eta: Floats) -> Floats:
+    """Judge by its linear predictor how far out a row is, since its rounding grows with that."""
+    return 1 + np.abs(eta)
 
 
 def with_baseline(scores: Floats) -> Floats:

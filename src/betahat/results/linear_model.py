@@ -1,6 +1,6 @@
 """A model with coefficients: how they give its predictions, and the parts that it may have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -259,8 +259,17 @@ class LinearModel(Model):
     def blank_open(self, block: Block, values: Floats) -> Floats:
         """Set values to NaN, in place, for the rows whose prediction separation leaves open."""
         if self.limit and (own := self.open_for_rows):
-            values[..., self.limit.shifts(own, block) > own.tolerance] = np.nan
+            eta = np.abs(self.linear(block)).sum(axis=0)
+            values[..., own.moves(self.limit.shifts(own, block), eta)] = np.nan
         return values
+
+    def at_limit(self, eta: Floats, scores: Callable[[SeparatingDirection], Floats]) -> Floats:
+        """Make one equation infinite where separated and NaN where left open, in place."""
+        if self.limit:
+            to_limit(eta, scores(self.limit), self.limit.tolerance)
+        if own := self.open_for_rows:
+            eta[own.moves(scores(own), eta)] = np.nan
+        return eta
 
     # Predictions.
 
@@ -313,7 +322,7 @@ class LinearModel(Model):
     def eta(self, block: Block, *, keep_ties: bool = False) -> Floats:
         """Return the one linear predictor: infinite where separated, NaN where not determined."""
         (values,) = self.linear(block, keep_ties=keep_ties)
-        return self.blank_open(block, to_limit(values, block, self.limit))
+        return self.at_limit(values, lambda along: along.scores(block)[0])
 
     def row_variances(self, block: Block) -> Floats:
         """Return the variance of the error in each row's `eta`, random effects included."""

@@ -21,4 +21,6 @@ def leaves_open(model: LinearModel, contrasts: Floats) -> Bools:
     """Mark, as (equations, contrasts), those of the design's columns that separation frees."""
     if (own := model.open_direction) is None:
         return np.zeros((len(model.centred), len(contrasts)), bool)
-    return np.abs(own.direction[:, : model.design.width] @ contrasts.T) > own.tolerance
+    return own.moves(
+        own.direction[:, : model.design.width] @ contrasts.T, model.centred @ contrasts.T
+    )

@@ -7,7 +7,7 @@ at a level has that level's own few entries, beside the columns that the rows al
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import prod
 
 import numpy as np
@@ -19,6 +19,7 @@ from betahat.design import Block, Encoding
 from betahat.design.block import Coded
 from betahat.design.layout import CodedTerm, Placed
 from betahat.families.links import IDENTITY, LOG
+from betahat.families.loss import SeparatingDirection
 from betahat.formula import Name, columns_of
 from betahat.inference.effects.average_predictions import means_and_slopes, n_gradients
 from betahat.linalg.matrices import Matrix, as_sparse, stack_rows
@@ -96,19 +97,17 @@ class EachLevel:
             means = np.exp(first)
             yield np.array([means @ weights]), (means * weights)[None], np.exp(moves[:, 0])
             return
-        if limit:
-            (first_side,), side_moves = limit.scores(base), self._table(limit.direction[0])
-        if left := model.open_for_rows:
-            (first_shift,), shifts = left.scores(base), self._table(left.direction[0])
+        directions = filter(None, (limit, model.open_direction))
+        along = {own: (own.scores(base)[0], self._table(own.direction[0])) for own in directions}
+
+        def scores(some: Ints, own: SeparatingDirection) -> Floats:
+            at_first, table = along[own]
+            return at_first + partners.dot(table[some])
+
         for some in _runs(np.arange(len(self.levels)), len(base)):
             eta = partners.dot(moves[some])
             eta += first
-            if limit:
-                sides = first_side + partners.dot(side_moves[some])
-                eta += np.where(np.abs(sides) > limit.tolerance, np.copysign(np.inf, sides), 0.0)
-            if left:
-                is_open = np.abs(first_shift + partners.dot(shifts[some])) > left.tolerance
-                eta[is_open & np.isfinite(eta)] = np.nan
+            model.at_limit(eta, partial(scores, some))
             means, slopes = means_and_slopes(model, eta)
             yield means @ weights, slopes * weights, np.ones(len(some))
 

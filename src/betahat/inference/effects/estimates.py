@@ -9,6 +9,7 @@ from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats
 from betahat.design import Block
 from betahat.families.links import IDENTITY, Link
+from betahat.families.loss import row_sizes
 from betahat.inference.effects.average_predictions import df_of
 from betahat.linalg.matrices import Matrix, compacted, scale_rows
 from betahat.results.absorbed import EffectSums
@@ -30,8 +31,9 @@ class Estimates:
     gradients: Matrix
     non_estimability: Floats  # the product with the null vector; past 1, there is no estimate
     separation: Floats  # the product with its direction; past 1, the estimate is infinite
-    openness: Floats  # the product with the open direction; past 1, there is no finite estimate
+    openness: Floats  # the product with the open direction; past `size`, no finite estimate
     effects: EffectSums | None = None  # whose sums of fixed effects end each gradient
+    size: Floats | float = 1.0  # of the rows that each was made from; see `row_sizes`
 
     def compacted(self) -> "Estimates":
         """Drop the zeros of a large factor's gradients, unless sums of fixed effects join them."""
@@ -43,14 +45,16 @@ class Estimates:
         null, limit, zeros = model.basis.null_vector, model.limit, np.zeros(len(block))
         directions = limit, model.open_direction
         speeds = [block.dot(x.direction[0]) / x.tolerance if x else zeros for x in directions]
+        (eta,) = block.dot(model.centred)
         return cls(
             model,
             model.link,
-            block.dot(model.centred[0]) + (zeros if block.offset is None else block.offset),
+            eta + (zeros if block.offset is None else block.offset),
             model.basis.apply(block).toarray(),
             zeros if null is None else block.dot(null),
             speeds[0],
             speeds[1],
+            size=row_sizes(eta),
         ).compacted()
 
     @classmethod
@@ -66,7 +70,7 @@ class Estimates:
     @property
     def estimate(self) -> Floats:
         """The values: NaN where not determined, and infinite where separated."""
-        values = np.where(np.abs(self.openness) > 1, np.nan, self.values)
+        values = np.where(np.abs(self.openness) > self.size, np.nan, self.values)
         values = np.where(np.abs(self.separation) > 1, np.copysign(np.inf, self.separation), values)
         return np.where(np.abs(self.non_estimability) > 1, np.nan, values)
 
@@ -128,6 +132,7 @@ class Estimates:
             non_estimability=weights @ self.non_estimability / sizes,
             separation=weights @ self.separation / sizes,
             openness=weights @ self.openness / sizes,
+            size=abs(weights) @ np.broadcast_to(self.size, len(self.values)) / sizes,
         )
 
     def notes(self, noun: str) -> list[str]:

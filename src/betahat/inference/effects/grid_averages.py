@@ -14,7 +14,7 @@ from betahat.base.errors import LimitError
 from betahat.base.levels import Label
 from betahat.design import Rows
 from betahat.families.links import IDENTITY
-from betahat.families.loss import SeparatingDirection
+from betahat.families.loss import SeparatingDirection, row_sizes
 from betahat.inference.effects.average_predictions import (
     average_by,
     batch_rows,
@@ -80,14 +80,16 @@ def balanced_over_effects(
         return moves[of_mean] / along.tolerance
 
     averages = shares @ np.nan_to_num(np.concatenate(model.effects.values))
+    values = found.values + averages[of_mean]
     found = replace(
         found,
-        values=found.values + averages[of_mean],
+        values=values,
         gradients=np.hstack([found.gradients, np.eye(len(shares))[of_mean]]),
         non_estimability=non_estimability,
         separation=found.separation + speeds(model.limit),
         openness=found.openness + speeds(model.open_direction),
         effects=EffectSums.of(model, training, shares),
+        size=row_sizes(values),
     )
     return found, description
 

@@ -174,9 +174,12 @@ def linear(terms: DesignSql, model: LinearModel) -> list[Sql]:
             value = _with_fixed_effects(terms, model, parts)
         else:
             value = terms.determined(model.basis, query.total(parts))
-        value = value if shift is None else terms.unless_broken(shift, value)
         values.append(query.step(value, "link"))
-    return values
+    if shift is None:
+        return values
+    sizes = query.total([1.0, *(query.sql("ABS(x)", x=value) for value in values)])
+    template = "CASE WHEN shift <= size THEN x END"
+    return [query.step(query.sql(template, shift=shift, size=sizes, x=x), "link") for x in values]
 
 
 def _open_shift(terms: DesignSql, model: LinearModel) -> Sql | None:
