@@ -421,6 +421,28 @@ def test_a_log_is_advised_only_for_a_positive_response_that_is_not_logged(model,
         assert ("log" in advice[kind]) == (left == "y")
 
 
+@pytest.mark.parametrize(
+    ("model", "formula", "options", "kinds"),
+    [
+        ("gam", "y ~ s(x)", {}, ["unequal_variance", "serial_correlation"]),
+        ("gam", "count ~ s(x)", {"family": "poisson"}, ["excess_zeros"]),
+        ("ols", "y ~ x", {"sampling_weights": "w"}, ["unequal_variance", "serial_correlation"]),
+        ("robust", "y ~ x", {"sampling_weights": "w"}, ["unequal_variance"]),
+        ("logit", "rare ~ x", {"sampling_weights": "w"}, ["few_events"]),
+    ],
+)
+def test_advice_names_no_option_that_the_fit_refuses(model, formula, options, kinds):
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(size=600), lfilter([1], [1, -0.7], rng.normal(size=600))
+    data = {"x": x, "y": x + noise * np.exp(2 * x), "w": rng.uniform(1, 2, 600)}
+    data |= {"count": rng.poisson(5, 600) * (rng.random(600) < 0.7), "rare": np.arange(600) < 6}
+    with quietly():
+        found = bh.check(getattr(bh, model)(formula, data, **options), data)
+    assert set(kinds) <= set(found.kinds)
+    refused = ["vcov=", "firth=", "cluster" if model == "gam" else "weights"]
+    assert not [word for word in refused for own in found.findings if word in str(own)]
+
+
 if __name__ == "__main__":
     SIZES = {30: 300, 100: 300, 1_000: 300, 30_000: 20}
     for setting in [*SETTINGS, "t5"]:

@@ -133,8 +133,8 @@ def _require_possible(family: Family, name: str, block: Block, y: Floats, whole:
         quasi = "quasipoisson" if family.counts_events else "quasibinomial"
         raise DataError(
             f"The {family.name} family's standard errors need counts, but {name!r} is "
-            f"{y[index]:g} in {block.batch.row_name(index)}. Use family={quasi!r}, or "
-            "vcov='HC0'."
+            f"{y[index]:g} in {block.batch.row_name(index)}. For a share or a rate, name its "
+            f"denominator in weights=. Otherwise use glm with family={quasi!r} or vcov='HC0'."
         )
 
 

@@ -185,7 +185,7 @@ def _few_events(model: LinearModel, rows: Rows) -> list[Finding]:
         advice = "Use fewer terms, or merge classes."
     elif model.mle.firth:
         advice = "Use fewer terms; Firth's penalty already removes most of the bias."
-    elif model.has_option("firth"):
+    elif model.has_option("firth") and model.wald.is_classical:
         advice = "Use fewer terms, or firth=True."
     return [Finding("few_events", message, advice, (name,))]
 

@@ -10,7 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.base.errors import counted
 from betahat.design import Block, Rows
-from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.findings import ALPHA, Finding, takes_vcov
 from betahat.inference.checks.residual_terms import counts_of, sampling_weights
 from betahat.results.linear_model import LinearModel
 from betahat.results.overdispersion import (
@@ -83,8 +83,11 @@ def _excess_zeros(model: LinearModel, rows: Rows) -> list[Finding]:
     name = model.design.response.expr.text
     message = f"{name!r} is zero in {counted(seen, 'row')}, where the fit expects {expected:,.0f}."
     advice = "For the mean alone, use vcov='HC3'; or model the zeros apart, by logit."
+    if not takes_vcov(model.design):
+        advice = "The zeros could be modelled apart, as classes."
     if not model.family.estimates_parameter:
-        advice = f"Try glm with family='negative_binomial', which expects more. {advice}"
+        glm = "" if model.has_option("family") else "glm with "
+        advice = f"Try {glm}family='negative_binomial', which expects more. {advice}"
     return [Finding("excess_zeros", message, advice, (name,))]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from betahat.base.display import Displayed, Summary, frame
+from betahat.design import Encoding
 
 if TYPE_CHECKING:
     import polars as pl
@@ -89,3 +90,8 @@ class Checks(Displayed):
 
 def _in_words(kinds: Sequence[str]) -> str:
     return ", ".join(kind.replace("_", " ") for kind in kinds)
+
+
+def takes_vcov(design: Encoding) -> bool:
+    """Whether advice may name `vcov=`, which smooths and a survey's design rule out."""
+    return not (design.smooths or design.roles.is_survey)

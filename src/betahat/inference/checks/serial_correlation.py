@@ -10,7 +10,7 @@ from betahat.base.arrays import Floats
 from betahat.base.display import number
 from betahat.design import Block, Rows
 from betahat.engine import merge
-from betahat.inference.checks.findings import ALPHA, Finding
+from betahat.inference.checks.findings import ALPHA, Finding, takes_vcov
 from betahat.inference.checks.residual_terms import Axes, Equation
 from betahat.vcov.wald import two_sided_p
 
@@ -66,10 +66,11 @@ def serial_correlation(
     if abs(excess) < _LARGE_CORRELATION or two_sided_p(excess / error, np.inf) >= ALPHA:
         return {"serial_correlation": []}
     message = f"Residuals of neighbouring rows have a correlation of {number(correlation, 2)}."
+    hac = "use vcov='HAC', or " if takes_vcov(design) else ""
+    by_group = "give the group a random term" if design.smooths else "cluster by the group"
     advice = (
-        "The standard errors assume independent rows. If the rows are in order of time, use "
-        "vcov='HAC', or add lags or a trend. If they are sorted by a group or a predictor, cluster "
-        "by the group or add a term."
+        f"The standard errors assume independent rows. If the rows are in order of time, {hac}add "
+        f"lags or a trend. If they are sorted by a group or a predictor, {by_group} or add a term."
     )
     return {"serial_correlation": [Finding("serial_correlation", message, advice)]}
 

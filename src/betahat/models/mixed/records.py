@@ -69,8 +69,8 @@ class MixedModel(LinearModel):
         if not self.has("random"):
             return lines
         if not np.isnan(found["icc"]):
-            scale = "" if self.is_normal_linear else ", on the latent scale"
-            scale += ", for rows of weight 1" if self.design.roles.weights else ""
+            weighted = ", for rows of weight 1" if self.design.roles.weights else ""
+            scale = weighted if self.is_normal_linear else ", on the latent scale"
             lines.append(("Intraclass correlation", number(found["icc"], 3) + scale))
         criteria = f"{number(found['aic'])}, {number(found['bic'])}"
         if self.reml.method == "ML":
