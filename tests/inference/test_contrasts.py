@@ -196,3 +196,37 @@ def test_a_comparison_of_distant_means_keeps_its_test():
     fit = bh.ols("y ~ t + g", rows)
     found = bh.means(fit, rows, "g", at={"t": 0}).pairs()
     assert_allclose(found.p_value, fit.tidy()["p_value"][2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("x", ["x", "C(x > 0)"])
+def test_a_tiny_true_difference_of_effects_is_kept(x):
+    rng = np.random.default_rng(0)
+    rows = dict(zip("xzy", rng.normal(size=(3, 200)), strict=True))
+    fit = bh.ols(f"y ~ {x} * z", rows)
+    new = {"x": [1, 1], "z": [1 + 2.0**-30, 1], "side": ["a", "b"]}
+    found = bh.marginal_effects(fit, new, by="side").contrast("pairwise")
+    assert_allclose(found.estimate[0], fit.coef[-1] * 2.0**-30, rtol=1e-4)
+    assert_allclose(found.p_value[0], fit.tidy()["p_value"][-1], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "terms", "scale"),
+    [
+        (bh.ols, "sin(t) + cos(t)", "difference"),
+        (bh.ols, "sin(t) + cos(t)", "ratio"),
+        (bh.ols, "I(z**2)", "difference"),
+        (bh.ols, "t:z", "difference"),
+        (bh.ols, "C(t > 20):z", "difference"),
+        (bh.poisson, "I(z**2)", "difference"),
+        (bh.multinomial, "I(z**2)", "difference"),
+    ],
+)
+def test_an_effect_that_cancels_over_the_rows_has_no_test(model, terms, scale):
+    rng = np.random.default_rng(0)
+    z = rng.permutation(np.outer(rng.normal(size=60), [1, -1]).ravel())
+    rows = {"t": np.arange(120) * np.pi / 6, "z": z, "y": rng.integers(3, size=120)}
+    effects = bh.marginal_effects(model(f"y ~ {terms}", rows), rows, scale=scale)
+    first = effects.tidy().row(0, named=True)
+    assert (first["estimate"], first["std_error"]) == (scale == "ratio", 0)
+    assert np.isnan(first["p_value"])
+    assert not effects.vcov[0].any()

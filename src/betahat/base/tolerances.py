@@ -246,6 +246,7 @@ PROFILE_MOST_STEPS = 60
 DERIVATIVE_STEP = 1e-6
 # The rounding that a comparison may keep, as a share of the means or numerical slopes compared.
 MEAN_ROUNDING, SLOPE_ROUNDING = 1e-12, 1e-8
+EFFECT_ROUNDING = 1e-14  # as a share of the average prediction that an effect is a change in
 # A separated row's gradient is below this; links clip it above zero.
 SEPARATED_GRADIENT = 1e-90
 # The fit must pass through a row with more leverage.

@@ -15,7 +15,8 @@ from betahat.base.errors import DataError
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding, Rows
 from betahat.design.variables import Variable
-from betahat.formula import Call, columns_of, is_steep_in
+from betahat.families.links import IDENTITY
+from betahat.formula import Call, Name, columns_of, is_steep_in
 from betahat.inference.effects.average_predictions import (
     column_levels,
     n_gradients,
@@ -43,6 +44,7 @@ class Change(NamedTuple):
     place: int | None = None  # within a 2-D array
     spread: float = 1.0
     least: float = np.inf  # a step is in proportion to the value's size, or to this if larger
+    is_straight: bool = False  # the mean is linear in it, so a long step is exact and rounds less
 
     def contrasts(self, scale: str) -> list[str]:
         """Name the comparisons that it gives."""
@@ -52,7 +54,9 @@ class Change(NamedTuple):
         return [f"{label_text(level)} {sign} {base}" for level in self.levels[1:]]
 
 
-def plan_changes(rows: Rows) -> tuple[Encoding, dict[str, Variable], list[Change]]:
+def plan_changes(
+    model: LinearModel, rows: Rows
+) -> tuple[Encoding, dict[str, Variable], list[Change]]:
     """Return the design and columns that `holding_factors` gives, and the changes to make."""
     design = rows.design
     inputs = [columns_of(variable.expr) for variable in design.variables]
@@ -78,11 +82,14 @@ def plan_changes(rows: Rows) -> tuple[Encoding, dict[str, Variable], list[Change
     exprs = [*(variable.expr for variable in design.variables), *design.offsets]
     calls = [expr for expr in exprs if isinstance(expr, Call)]
     steep = {name for call in calls for name in columns_of(call) if is_steep_in(call, name)}
+    curved = {name for expr in exprs if not isinstance(expr, Name) for name in columns_of(expr)}
+    is_linear = model.link is IDENTITY and not model.mean_labels
 
     def at_source(name: str) -> list[Change]:
         if design.fields[name].kind in ("text", "boolean"):
             return [Change(name, name, (name,), column_levels(rows, name))]
-        return _number_changes(design, name, binary.get(name), name in steep)
+        found = _number_changes(design, name, binary.get(name), name in steep)
+        return [own._replace(is_straight=is_linear and name not in curved) for own in found]
 
     changes: dict[str, list[Change]] = {}
     for variable in holding.variables:
@@ -162,6 +169,7 @@ def change_sums(
     """Sum predictions under each change, as (sides × means × effects, 1 + parameters).
 
     A ratio has two sides, after and before. A difference has one, which is after less before.
+    There follow (means × changes) rows of what each change starts from, which show its rounding.
     The sums are sparse if the levels are many. `factors` has the held columns.
     """
     n_levels = sum(len(change.levels) for change in changes)
@@ -199,9 +207,10 @@ def change_sums(
             yield _Scenario(design, {name: above}, per_unit, name)
 
     # Each scenario is compared with its change's first, or if it has no other, with `unchanged`.
-    pairs, first = [], int(is_ratio)
+    pairs, starts, first = [], [], int(is_ratio)
     for size in (len(change.levels) or (1 if is_ratio else 2) for change in changes):
         pairs += [(first + k, first) for k in range(1, size)] or [(first, 0)]
+        starts.append(pairs[-1][1])
         first += size
     predict = partial(_sums, model, batch, unchanged)
     sums = list(map(stored, predict([unchanged]))) if is_ratio else []
@@ -212,7 +221,9 @@ def change_sums(
     n_means, stacked = len(model.mean_labels) or 1, stack_rows(sums)
     sides = np.array(pairs).T[:, None] * n_means + np.arange(n_means)[:, None]
     after, before = sides.reshape(2, -1)
-    return stacked[sides.ravel()] if is_ratio else stacked[after] - stacked[before]
+    compared = stacked[sides.ravel()] if is_ratio else stacked[after] - stacked[before]
+    origins = np.array(starts) * n_means + np.arange(n_means)[:, None]
+    return stack_rows([compared, stacked[origins.ravel()]])
 
 
 def _sums(
@@ -295,6 +306,7 @@ def _stepped(change: Change, column: Floats) -> tuple[Floats, Floats, Floats]:
     scales = sizes.clip(least, spread) if least < spread else spread
     # Far from zero a product with the column rounds more, and the best step grows as a cube root.
     growth = cbrt(max(float(np.fmax.reduce(sizes, initial=0.0)) / spread, 1.0))
-    steps = np.maximum(tolerances.DERIVATIVE_STEP * growth * scales, _LEAST_STEP * sizes)
+    share = 1.0 if change.is_straight else tolerances.DERIVATIVE_STEP * growth
+    steps = np.maximum(share * scales, _LEAST_STEP * sizes)
     below, above = column - steps, column + steps
     return below, above, above - below

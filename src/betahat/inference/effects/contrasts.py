@@ -48,7 +48,7 @@ class Contrasts(Displayed):
     _title: tuple[str, str]  # as in "Pairs", of "adjusted means"
     _facts: tuple[tuple[str, str], ...]
     _by: Sequence[str]  # the columns of groups that the user asked for
-    _rounding: float
+    _rounding: Floats | float
     adjust: str
     notes: tuple[str, ...]
 
@@ -173,9 +173,12 @@ def contrasts_of(
     facts: tuple[tuple[str, str], ...],
     adjust: str,
     by: Sequence[str],
-    rounding: float = tolerances.MEAN_ROUNDING,
+    rounding: Floats | float = 0.0,
 ) -> Contrasts:
-    """Estimate some combinations of means or effects."""
+    """Estimate some combinations of means or effects.
+
+    `rounding` is what their (values, errors) have from larger numbers that cancelled.
+    """
     if max(combinations.sizes) == 1 or not compared.model.has("wald"):
         adjust = "none"
     values, errors, dfs = [], [], []
@@ -227,11 +230,13 @@ def geometric(
     return exponentiated(columns)
 
 
-def _is_rounding(compared: Estimates, weights: Any, found: Floats, rounding: float) -> Bools:
+def _is_rounding(
+    compared: Estimates, weights: Any, found: Floats, rounding: Floats | float
+) -> Bools:
     """Mark the comparisons that are zero whatever the coefficients, as without an interaction.
 
     `found` has their values and errors, whose ratio would pass for a test statistic.
     """
-    own_errors = compared.std_error
-    sizes = abs(weights) @ np.column_stack([np.abs(compared.values) + own_errors, own_errors])
-    return np.asarray((np.abs(found) <= rounding * sizes.T).all(axis=0))
+    own = np.array([np.abs(compared.values) + (errors := compared.std_error), errors])
+    most = abs(weights) @ (tolerances.MEAN_ROUNDING * own + rounding).T
+    return np.asarray((np.abs(found) <= most.T).all(axis=0))

@@ -68,6 +68,7 @@ class MarginalEffects(Displayed):
     notes: tuple[str, ...]
     _model: LinearModel
     _gradients: Matrix
+    _rounding: Floats  # of (estimate, std_error); for ratios, of their logs
     _facts: tuple[tuple[str, str], ...]
 
     @cached_property
@@ -105,7 +106,7 @@ class MarginalEffects(Displayed):
         facts = (*self._facts, ("Std. errors", self.errors))
         title = "Contrasts", "average marginal effects"
         found = found.with_one_name("contrast")
-        return contrasts_of(compared, found, title, facts, adjust, by, tolerances.SLOPE_ROUNDING)
+        return contrasts_of(compared, found, title, facts, adjust, by, self._rounding)
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """Return a row for each effect, with intervals at `level`.
@@ -198,7 +199,7 @@ def marginal_effects(
         kind = "on the ratio scale" if model.link is IDENTITY else f"under a {model.link.name} link"
         model.design.require_no_effects(f"marginal_effects {kind}")
     with predictor_rows(model, data, within, unseen) as rows:
-        design, held, changes = plan_changes(rows)
+        design, held, changes = plan_changes(model, rows)
         changes = [own for own in changes if design.keys.keys().isdisjoint(own.inputs)]
         if not changes:
             raise BetahatError("The model has no variables, so no effects. Add a term.")
@@ -208,19 +209,31 @@ def marginal_effects(
         total = partial(change_sums, model, design, held, changes, factors, scale)
         require_few = partial(_require_few_effects, n_means * len(contrasts))
         groups, averages = average_by(model, rows, within, total, require_few)
-    estimate, gradients = _compared(model, stack_rows(averages), len(groups), scale)
+    sums, n_families = stack_rows(averages), len(groups) * n_means
+    rows_of = np.arange(sums.shape[0]).reshape(len(groups), -1)
+    compared, origins = (own.ravel() for own in np.hsplit(rows_of, [-n_means * len(changes)]))
+    estimate, gradients = _compared(model, sums[compared], len(groups), scale)
+    owners = [change for change in changes for _ in change.contrasts(scale)]
+    n_owned = [len(change.contrasts(scale)) for change in changes]
+    rounding = _rounding(model, sums[origins], scale).repeat(n_owned * n_families, axis=1)
     if n_means > 1:  # the entries go in order of class
         order = np.arange(len(estimate)).reshape(len(groups), n_means, -1).swapaxes(0, 1).ravel()
-        estimate, gradients = estimate[order], gradients[order]
-    n_families = len(groups) * n_means
-    owners = [change for change in changes for _ in change.contrasts(scale)]
+        estimate, gradients, rounding = estimate[order], gradients[order], rounding[:, order]
     infinite = _separated_inputs(model)
     separated = np.array([not infinite.isdisjoint(own.inputs) for own in owners] * n_families)
+    is_stepped = [not (own.levels or own.is_straight or scale == "ratio") for own in owners]
     owners *= n_families
     std_error, is_untestable = np.full(len(owners), np.nan), np.zeros(len(owners), bool)
     if model.has("wald"):
         std_error = np.where(separated, np.nan, np.sqrt(model.covariance.variances(gradients)))
         is_untestable = model.covariance.is_untestable(gradients)
+    nothing = float(scale == "ratio")
+    found = np.array([np.abs(estimate - nothing), std_error])
+    if (is_zero := (found <= rounding).all(axis=0)).any():  # whose ratio would pass for a statistic
+        estimate[is_zero], std_error[is_zero] = nothing, 0.0
+        gradients = scale_rows(gradients, 1.0 - is_zero)
+    found[0] += std_error
+    rounding += tolerances.SLOPE_ROUNDING * np.tile(is_stepped, n_families) * found
     terms, notes = np.array([own.term for own in owners], object), []
     if lost := dict.fromkeys(terms[np.isnan(estimate) & ~separated]):
         notes.append(
@@ -260,6 +273,7 @@ def marginal_effects(
         notes=(*notes, *model.caveats),
         _model=model,
         _gradients=gradients,
+        _rounding=rounding,
         _facts=(*averaging_facts(model), *random_facts),
     )
 
@@ -283,6 +297,15 @@ def _compared(model: LinearModel, sums: Matrix, n_groups: int, scale: str) -> tu
     ratios = means[after] / means[before]
     moves = gradients[after] - scale_rows(gradients[before], ratios)
     return ratios, scale_rows(moves, 1 / means[before])
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _rounding(model: LinearModel, origins: Matrix, scale: str) -> Floats:
+    """Return the rounding in the (values, errors) of effects, given the sums they start from."""
+    means, gradients = estimates_and_gradients(model, origins)
+    variances = model.wald.compact.quadratic(gradients) if model.has("wald") else 0 * means
+    sizes = np.array([np.abs(means) + (errors := np.sqrt(np.abs(variances))), errors])
+    return tolerances.EFFECT_ROUNDING * (sizes / np.abs(means) if scale == "ratio" else sizes)
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:
