@@ -148,3 +148,16 @@ def test_theta_and_the_slopes_maximise_the_penalised_likelihood_together():
     fit = bh.ridge("y ~ x", {"x": x, "y": y}, family="negative_binomial", penalty=2)
     assert_allclose(fit.coef, best[:3], rtol=1e-5)
     assert dict(fit.summary().facts)["Theta"].startswith(f"{np.exp(best[3]):.4f}"[:4])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("trend", [0, 0.05])
+def test_a_ridge_finds_the_curve_in_a_year_and_its_square(family, trend):
+    """The curve shows only 10¹⁰ below the first penalty, past a stretch with no gain."""
+    rng = np.random.default_rng(0)
+    year = rng.integers(1990, 2021, 300)
+    mean = (year - 2005) ** 2 / 100 + trend * (year - 2005)
+    y = rng.poisson(np.exp(mean)) if family == "poisson" else rng.normal(mean, 0.2)
+    data, formula = {"year": year, "y": y}, "y ~ year + I(year^2)"
+    plain = bh.glm(formula, data, family=family)
+    assert_allclose(bh.ridge(formula, data, family=family).coef, plain.coef, rtol=0.02)

@@ -143,10 +143,14 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
     search = Search(solver, fold_weights, slopes, settled if plan.mix == 1 else None, spacing)
     spreads = penalty_factors.spreads(moments.columns[0], moments.squares[0])
     if penalties is None and (starts := _path_starts(solver, factors, spreads, plan.mix)):
-        ratio = 0.01 if rows.census.nobs < design.width - design.intercept else 1e-4
+        is_wide = rows.census.nobs < design.width - design.intercept
+        ratio = 0.01 if is_wide else 1e-4
         for largest in starts:
             if not search.tried or search.may_gain_below(largest * np.sqrt(ratio)):
                 search.run_path(largest, ratio, may_rise=plan.mix < _LEAST_MIX)
+                last = largest
+        if plan.mix == 0 and spacing == 1 and not is_wide:  # others are slow with so little penalty
+            search.run_to_lower_dip(last, ratio)
     else:
         search.run(penalties or [0.0])
     penalty = search.choose(plan.rule)

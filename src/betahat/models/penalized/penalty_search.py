@@ -1,6 +1,7 @@
 """Which penalties to try, and which of them to keep."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from betahat.base import tolerances, tuning
 from betahat.base.arrays import Bools, Floats, Ints
-from betahat.base.errors import DataError
+from betahat.base.errors import ConvergenceError, DataError
 from betahat.base.progress import track
 from betahat.solvers.elastic_net.paths import PathSolver, lagrange_weights
 
@@ -17,6 +18,7 @@ PATH_LENGTH = 100
 # this share.
 _EXTENSION, _LEAST_GAIN = 25, 1e-4
 _FURTHEST = 1e-4  # the factor by which a path may pass its end
+_ALMOST_NONE = 1e-14  # a penalty, as a share of the first
 # Fits with this many coefficients are slow, so a path ends once they have got worse so often.
 _MANY_COEFFICIENTS, _MOST_RISES = 1_000, 5
 # A ridge's first look skips one more penalty for every so many coefficients past a few. The
@@ -44,6 +46,10 @@ class _Path(NamedTuple):
 
     largest: float
     step: float
+
+    @classmethod
+    def of(cls, largest: float, ratio: float) -> "_Path":
+        return cls(largest, ratio ** (1 / (PATH_LENGTH - 1)))
 
     def at(self, places: Ints) -> Floats:
         return np.array([self.largest * self.step**place for place in places.tolist()])
@@ -95,21 +101,40 @@ class Search:
 
     def run_path(self, largest: float, ratio: float, may_rise: bool) -> None:
         """Try a path from `largest` down, and go on past an end at which the error is least."""
-        path = _Path(largest, ratio ** (1 / (PATH_LENGTH - 1)))
+        path = _Path.of(largest, ratio)
         self.run(path.at(np.append(0, self._spaced(PATH_LENGTH - 1))), may_stop=True)
+        self._extend(path, may_rise)
+        while self.spacing > 1 and len(wanted := self._skipped(path)):
+            self.run(wanted)
+
+    def run_to_lower_dip(self, largest: float, ratio: float) -> None:
+        """Go on down a ridge's path if almost no penalty is clearly better than any tried.
+
+        A ridge frees a weak direction, such as the one between a year and its square, only far
+        below the others. On the way there the error may be flat, or even rise.
+        """
+        path, end = _Path.of(largest, ratio), largest * _ALMOST_NONE
+        error, std_error, _ = self.tried[self.best()]
+        with suppress(ConvergenceError):  # as when classes are separated
+            there = next(self.solver.trace(np.array([end])))
+            goal = (1 + _LEAST_GAIN) * self._pooled(there.errors)[0]
+            if goal < error - np.nan_to_num(std_error):
+                while self.tried[self.best()].error > goal and min(self.tried) > end:
+                    self.run(path.at(path.places(min(self.tried)) + self._spaced(_EXTENSION)))
+                self._extend(path, may_rise=False)
+
+    def _extend(self, path: _Path, may_rise: bool) -> None:
         for _ in range(round(np.log(_FURTHEST) / np.log(path.step) / _EXTENSION)):
             best = self.best()
             error, is_last = self.tried[best].error, best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):
                 break
-            if error <= tolerances.PATH_EXACT_FIT * self.tried[largest].error < np.inf:
+            if error <= tolerances.PATH_EXACT_FIT * self.tried[path.largest].error < np.inf:
                 break
             further = self._spaced(_EXTENSION) * (1 if is_last else -1)
             self.run(path.at(path.places(best) + further), may_stop=True)
             if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * error:
                 break
-        while self.spacing > 1 and len(wanted := self._skipped(path)):
-            self.run(wanted)
 
     def _spaced(self, n_steps: int) -> Ints:
         """Return places after the first, up to the last, that are about `spacing` apart."""
