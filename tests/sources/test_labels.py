@@ -272,3 +272,18 @@ def test_ids_of_a_long_file_stay_numbers_unless_a_late_one_would_lose_its_spelli
         assert [column.labels[code] for code in column.codes] == ids
     else:
         assert_allclose(column, [np.nan if id == "NA" else int(id) for id in ids], rtol=0)
+
+
+def test_numbers_that_fill_whole_chunks_count_as_any_others(monkeypatch, tmp_path):
+    """Among more words, a few numbers are levels, and many show that the words are mistakes."""
+    monkeypatch.setattr("betahat.base.tuning.CSV_CHUNK_BYTES", 4096)
+
+    def fit(n_distinct):
+        cells = [row % n_distinct for row in range(3000)] + ["low"] * 4000
+        path = tmp_path / f"{n_distinct}.csv"
+        path.write_text("y,x\n" + "".join(f"{k % 7},{cell}\n" for k, cell in enumerate(cells)))
+        return bh.ols("y ~ x", path)
+
+    assert fit(3).tidy()["term"].to_list() == ["Intercept", "x[1]", "x[2]", "x[low]"]
+    with pytest.raises(bh.BetahatError, match="holds numbers, but has 'low' in row 3001"):
+        fit(300)

@@ -82,7 +82,7 @@ def _preferring(usual: str | None, given: str | None, readings: tuple[str, ...])
 
 def _is_varied(evidence: Evidence) -> bool:
     """Whether its numbers or dates, though fewer than its words, are too varied to be levels."""
-    measured = sum(bool(re.search(r"\d[.,]\d*[1-9]", str(value))) for value in evidence.values)
+    measured = sum(bool(re.search(r"\d[.,]\d*[1-9]", value)) for value in evidence.values)
     return len(evidence.values) > max(2 * len(evidence.words), 4) or measured > len(evidence.words)
 
 
@@ -102,8 +102,7 @@ def _is_binned(evidence: Evidence) -> bool:
     ends = all(count > 1 and _OPEN_ENDED.fullmatch(word) for word, count in words.items())
     if not (words and ends):
         return False
-    # A value may be there twice, as a number and as text.
-    return len({str(value).removesuffix(".0") for value in evidence.values}) <= FEW_LEVELS
+    return len({value.removesuffix(".0") for value in evidence.values}) <= FEW_LEVELS
 
 
 def proven_mark(evidence: Evidence) -> str | None:
@@ -209,7 +208,7 @@ def reading_notes(column: TextColumn, reading: str) -> list[str]:
 def _equal_in_value(column: TextColumn) -> tuple[str, str] | None:
     """Find two labels that would be one number, when a model is fitted."""
     firsts: dict[str, str] = {}
-    for text in () if column.expected else sorted(map(str, column.evidence.values)):
+    for text in () if column.expected else sorted(column.evidence.values):
         if (other := firsts.setdefault(loose_text(text, numeric=True), text)) != text:
             return other, text
     return None
