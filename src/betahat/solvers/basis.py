@@ -49,7 +49,7 @@ class Basis:
         plain, zeros = cls.plain(len(is_empty)), np.zeros(len(is_empty))
         if not (n_empty := np.count_nonzero(is_empty)):
             return plain
-        summed = _Rounding(zeros, None, zeros, 1.0).null_vector(np.eye(plain.width)[is_empty])
+        summed = _Rounding(zeros, None, zeros, 1.0).null_vector_of_empty(is_empty)
         return replace(plain, kept=plain.kept[~is_empty], null_vector=summed / np.sqrt(n_empty))
 
     def depending(
@@ -195,6 +195,14 @@ def find_basis(
         lengths = np.hypot(lengths, np.linalg.norm(added, axis=0))
     rounding = _Rounding.of(design, lengths, total_weight, response, noise)
     null_vector, dependencies = np.zeros(width), dict[int, Floats]()
+    # An interaction or a group's rows can leave most columns empty. They need no factorisation.
+    if not lengths[: design.width].all():
+        is_empty = (lengths == 0) & (basis.kept != design.width)
+        basis = replace(basis, kept=basis.kept[~is_empty])
+        gram = gram[np.ix_(basis.kept, basis.kept)]
+        null_vector += rounding.null_vector_of_empty(is_empty)
+        if design.scores_all:
+            dependencies = {j: np.eye(1, width, j)[0] for j in np.flatnonzero(is_empty).tolist()}
     for _ in range(tolerances.MOST_BASIS_ROUNDS):
         for added in map(basis.of_rows, penalty_rows):
             gram = gram + added.T @ added
@@ -355,10 +363,21 @@ class _Rounding(NamedTuple):
 
     def null_vector(self, dependencies: Floats) -> Floats:
         """Combine dependencies, each scaled so that rounding alone keeps a row well below one."""
+        return self._shares(np.abs(dependencies) @ self._noise) @ dependencies
+
+    def null_vector_of_empty(self, is_empty: Bools) -> Floats:
+        """Do the same for columns that are each zero by themselves."""
+        summed = np.zeros(len(is_empty))
+        summed[is_empty] = self._shares(self._noise[is_empty])
+        return summed
+
+    @property
+    def _noise(self) -> Floats:
         noise = 100 * self.double + 1e-8 * self.lengths
-        if self.single is not None:
-            noise += 10 * self.single
-        slack = np.abs(dependencies) @ noise / self.root_weight
+        return noise if self.single is None else noise + 10 * self.single
+
+    def _shares(self, noise: Floats) -> Floats:
+        slack = noise / self.root_weight
         # Unequal shares, so that breaking two dependencies at once does not cancel.
         shares = np.random.default_rng(len(slack)).uniform(0.5, 1.0, len(slack))
-        return (shares / np.where(slack > 0, slack, 1e-12)) @ dependencies
+        return np.asarray(shares / np.where(slack > 0, slack, 1e-12))
