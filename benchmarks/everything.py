@@ -238,6 +238,10 @@ FUNCTIONS = {
     "ols, clustered": _MADE["clustered"],
     "ols, by group": lambda d: _MADE["grouped"](d).tidy(),
     "ols, by group with the factor": lambda d: bh.ols(d.on("y"), d.rows, by="g").tidy(),
+    "ols, by group with its own levels": lambda d: bh.ols(
+        d.numbers("y") + " + C(g):C(event)", d.rows, by="g"
+    ).tidy(),
+    "ols, empty cells": lambda d: bh.ols(d.on("y", "+ C(g) * C(stratum)"), d.rows).tidy(),
     "logit, by group": lambda d: bh.logit(d.numbers("event"), d.rows, by="g").tidy(),
     "logit, absorbed": lambda d: bh.logit(d.on("event", "| g"), d.rows),
     "logit, Firth's": lambda d: bh.logit(d.on("event"), d.rows, firth=True),
@@ -250,6 +254,9 @@ FUNCTIONS = {
     "mixed, logit": lambda d: _MADE["mixed_logit"](d).tidy(),
     "gam": _MADE["gam"],
     "gam, logit": lambda d: bh.gam(d.on("event", "+ s(w) + s(z)"), d.rows, "binomial"),
+    "gam, a smooth of each column": lambda d: bh.gam(
+        "y ~ " + " + ".join(f"s({name})" for name in d.x), d.rows
+    ),
     "gam, with groups": lambda d: bh.gam(d.on("y", "+ s(z) + (1 | g)"), d.rows),
     "iv": lambda d: _MADE["iv"](d).tidy(),
     "iv, absorbed": lambda d: bh.iv(d.on("y", "| g | dose ~ z"), d.rows, cluster="g").tidy(),

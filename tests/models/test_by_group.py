@@ -1,6 +1,7 @@
 """Fits by group are R's, and are the fits to each group's rows alone."""
 
 import json
+import tracemalloc
 import warnings
 from datetime import date
 from pathlib import Path
@@ -243,6 +244,18 @@ def test_a_level_that_a_group_lacks_stays_in_the_stack(tmp_path):
     assert_frame_equal(found.filter(~is_lacking), alone.tidy())
     new = stores().filter(store="s4")
     assert (np.isnan(fits.predict(new)) == new["many"].is_in(["c", "f"]).to_numpy()).all()
+
+
+def test_groups_with_levels_of_their_own_keep_no_square_matrix_each():
+    rows = stores([20] * 150).with_columns(shelf=pl.col("store") + pl.col("g"))
+    fits = bh.ols("y ~ x + shelf", rows, by="store")
+    tracemalloc.start()
+    table = fits.tidy()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150 * 8 * rows["shelf"].n_unique() ** 2 / 5
+    alone = bh.ols("y ~ x + g", rows.filter(store="s7")).tidy()
+    assert_frame_equal(table.filter(store="s7", term="x").drop("store"), alone.filter(term="x"))
 
 
 def test_a_small_group_of_zeros_and_ones_does_not_make_rates_into_risks():

@@ -49,13 +49,17 @@ class Covariance:
 
     @cached_property
     def _diagonal(self) -> Floats:
+        """That of `matrix`, which may be mostly empty columns and too large to keep."""
+        to_coef, lost = self.coefficients.to_coef, self._lack_errors
         if not (covariance := self.wald.compact).levels:
-            return self.matrix.diagonal()
-        to_coef = self.coefficients.to_coef
+            diagonal, known = np.full(len(lost), np.nan), np.flatnonzero(~lost)
+            rows = to_coef(to_coef(self.wald.covariance).T[known])
+            diagonal[known] = rows[np.arange(len(known)), known]
+            return diagonal
         shares = self.coefficients.in_slices(
             lambda units: np.einsum("ij,ij->j", to_coef(units), to_coef((covariance @ units.T).T))
         )
-        return np.where(self._lack_errors, np.nan, sum(shares))
+        return np.where(lost, np.nan, sum(shares))
 
     @property
     def _lack_errors(self) -> Bools:
