@@ -270,6 +270,18 @@ def test_answers_that_a_database_stores_as_booleans(words, terms, dialect, run):
         assert_allclose(run(fit.to_sql("rows", dialect), table).sort("id")["fitted"], expected)
 
 
+@pytest.mark.parametrize("terms", ["kids", "as.numeric(kids)", "x | kids"])
+def test_numbers_are_codes_and_text_is_labels_where_they_look_alike(terms, tmp_path, dialect, run):
+    pyreadstat = pytest.importorskip("pyreadstat")
+    labels, path = {1: "0", 2: "1", 3: "2", 4: "3+"}, tmp_path / "a.dta"
+    frame = rows().select("id", "x", "y", kids=pl.col("grade") + 1)
+    pyreadstat.write_dta(frame.to_pandas(), path, variable_value_labels={"kids": labels})
+    fit, kids = bh.ols(f"y ~ {terms}", path), pl.col("kids")
+    for stored in (kids, kids.cast(pl.Float64), kids.replace_strict(labels)):
+        found = run(fit.to_sql("rows", dialect), frame.with_columns(stored)).sort("id")
+        assert_allclose(found["fitted"], fit.predict(path))
+
+
 def test_a_query_names_no_value_label_that_was_pooled(tmp_path):
     pytest.importorskip("pyreadstat")
     frame = rows().select("id", "y", g=pl.when(pl.col("id") > 1).then("g").otherwise(pl.lit("Ada")))

@@ -12,6 +12,7 @@ from betahat.base.levels import (
     MISSING_LEVEL,
     OTHER_LEVEL,
     Label,
+    Labelled,
     code_of,
     label_text,
     loose_text,
@@ -58,12 +59,14 @@ _TRUTH = (
 )
 # DuckDB's reader of CSV makes booleans of these words, and PostgreSQL's booleans accept them.
 _AS_BOOLEANS = {"true": ("true", "yes", "y", "t"), "false": ("false", "no", "n", "f")}
-_BOOLEAN_WORD = {
-    dialect: f"CASE WHEN {is_boolean} THEN word ELSE CAST(x AS TEXT) END"
-    for dialect, is_boolean in [
-        ("postgres", "CAST(PG_TYPEOF(x) AS TEXT) = 'boolean'"),
-        ("duckdb", "TYPEOF(x) = 'BOOLEAN'"),
-    ]
+_IS_BOOLEAN = {
+    "postgres": "CAST(PG_TYPEOF(x) AS TEXT) = 'boolean'",
+    "duckdb": "TYPEOF(x) = 'BOOLEAN'",
+}
+_IS_NUMBER = {
+    "postgres": "CAST(PG_TYPEOF(x) AS TEXT) ~ '^((small|big)int|integer|real|double|numeric)'",
+    "duckdb": "REGEXP_MATCHES(TYPEOF(x), '^([A-Z]*INT|FLOAT|DOUBLE|DECIMAL)')",
+    "sqlite": "TYPEOF(x) IN ('integer', 'real')",
 }
 _NUMBER_TEXT = (
     "CASE WHEN x = FLOOR(x) AND ABS(x) < 1e18 THEN CAST(CAST(x AS BIGINT) AS TEXT) "
@@ -108,23 +111,41 @@ def read(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Value:
     return Value(query.step(sql, name), fitted.kind, column=column)
 
 
-def _stored_text(query: Query, column: Sql, words: Iterable[Label]) -> Sql:
-    """Give a column's text, or the model's words for it if the database has made it boolean."""
-    text = query.sql("CAST(x AS TEXT)", x=column.copy())
-    known = [word for word in words if isinstance(word, str)]
-    branches = [
-        (query.text(truth), query.text(word))
+def _stored_text(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Sql:
+    """Give a column's text, or the label that is meant where its type makes that another."""
+    column = query.column(cleaning.name)
+    sql = text = query.sql("CAST(x AS TEXT)", x=column.copy())
+    known = [word for word in (*cleaning.fitted.declared, *words) if isinstance(word, str)]
+    truths = {
+        truth: word
         for truth, own in _AS_BOOLEANS.items()
         if (word := next((x for x in known if x.lower() in own), None))
-    ]
-    if not branches or query.dialect not in _BOOLEAN_WORD:
-        return text
-    return query.sql(_BOOLEAN_WORD, x=column, word=query.case(branches, text, of=text.copy()))
+    }
+    for has_type, meant in ((_IS_BOOLEAN, truths), (_IS_NUMBER, _labels_of_codes(cleaning))):
+        branches = [(query.text(old), query.text(new)) for old, new in meant.items() if old != new]
+        if branches and query.dialect in has_type:
+            label = query.case(branches, text.copy(), of=text.copy())
+            sql = query.case([(query.sql(has_type, x=column.copy()), label)], sql.copy())
+    return sql
+
+
+def _labels_of_codes(cleaning: Cleaning) -> dict[str, str]:
+    """Find the label of each code that as text would pass for a value label, such as "2"."""
+    labelled = (x for x in cleaning.fitted.declared if isinstance(x, Labelled))
+    texts = [x for x in labelled if x.removeprefix("-").isdecimal()]
+    labels = _cleaned(cleaning, Field("number"), np.array(texts, float)) if texts else []
+    return {text: label_text(x) for text, x in zip(texts, labels, strict=True) if x is not None}
+
+
+def _cleaned(cleaning: Cleaning, found: Field, column: Column) -> list[Label | None]:
+    for step in cleaning.steps(found)[1]:
+        column = step(column, Batch({}, np.arange(len(column))))
+    return labels_of(column)
 
 
 def _read_text(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Value:
     fitted, levels = cleaning.fitted, cleaning.use.levels
-    sql = _stored_text(query, query.column(cleaning.name), words)
+    sql = _stored_text(query, cleaning, words)
     if fitted.typed or cleaning.respells:
         spaced = [query.text(x) for x in levels if isinstance(x, str) and x != x.strip()]
         trimmed = query.sql("TRIM(x)", x=sql)
@@ -138,10 +159,8 @@ def _read_text(query: Query, cleaning: Cleaning, words: Iterable[Label]) -> Valu
         *spellings([*levels, *fitted.declared]),
     ]
     texts = list(dict.fromkeys(texts))
-    cleaned: Column = Labels(np.arange(len(texts)), texts)
-    for step in cleaning.steps(Field("text"))[1]:
-        cleaned = step(cleaned, Batch({}, np.arange(len(texts))))
-    pairs = list(zip(texts, labels_of(cleaned), strict=True))
+    cleaned = _cleaned(cleaning, Field("text"), Labels(np.arange(len(texts)), texts))
+    pairs = list(zip(texts, cleaned, strict=True))
     if blank := [query.text(text) for text, label in pairs if label is None]:
         sql = query.step(sql, cleaning.name)
         sql = query.case([(query.sql("NOT x", x=query.among(sql.copy(), blank)), sql)])
