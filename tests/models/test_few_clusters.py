@@ -35,7 +35,8 @@ def test_one_or_two_treated_clusters_give_no_test(n_treated, model, response):
 def test_only_predictions_that_rest_on_such_a_term_lose_their_interval():
     with quietly():
         fit = bh.ols("y ~ d + x", panel(1), cluster="unit")
-    low = fit.predict_interval({"d": [0, 1], "x": [0, 0]}, "confidence")["low"].to_numpy()
+    with pytest.warns(bh.BetahatWarning, match="No interval for 1 row: .*two clusters"):
+        low = fit.predict_interval({"d": [0, 1], "x": [0, 0]}, "confidence")["low"].to_numpy()
     assert np.isnan(low).tolist() == [False, True]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from betahat import engine
 from betahat.base import tuning
 from betahat.base.arrays import Floats
-from betahat.base.errors import DataError, warn
+from betahat.base.errors import DataError, counted, warn
 from betahat.base.levels import label_text
 from betahat.design import Block, Scorer, Unseen
 from betahat.design.reader import open_for
@@ -18,7 +18,7 @@ from betahat.results.back_transform import InOriginalUnits, Scale, on_scale
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model
 from betahat.sources import as_source
-from betahat.vcov.wald import critical_value, critical_values
+from betahat.vcov.wald import ONLY_ROUNDING, critical_value, critical_values
 
 _COLUMNS = ("estimate", "low", "high")
 
@@ -41,6 +41,7 @@ def interval_columns(
         bounds, n_rows = partial(confidence_bounds, model, level), model.census.n_rows
         scorer = Scorer(model.design, lambda x: bounds(x).reshape(size, -1), size, unseen)
         values = scorer._replace(n_trained=n_rows).run(data)
+    _warn_of_lost_intervals(model, values)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
         centre = original.mean_of(values[0]) if is_prediction else median
@@ -48,6 +49,22 @@ def interval_columns(
     suffixes = [f"_{label_text(label)}" for label in model.mean_labels] or [""]
     names = [name + suffix for suffix in suffixes for name in _COLUMNS]
     return dict(zip(names, values, strict=True))
+
+
+@np.errstate(all="ignore")
+def _warn_of_lost_intervals(model: LinearModel, values: Floats) -> None:
+    """Say why robust or clustered errors leave some predictions without an interval."""
+    if model.wald.is_classical or not model.wald.is_finite:
+        return
+    # Not those at the limit of a separated fit, which has its own warning.
+    is_inside = np.isfinite((LOGIT if model.mean_labels else model.link).apply(values[::3]))
+    if n_rows := np.count_nonzero((is_inside & np.isnan(values[1::3])).any(axis=0)):
+        reason = (
+            "the mean there rests on only one or two clusters, or is the same in all. Add clusters."
+            if model.covariance.has_clusters
+            else f"the robust variance of the mean there is {ONLY_ROUNDING}"
+        )
+        warn(f"No interval for {counted(int(n_rows), 'row')}: {reason}", kind="no_interval")
 
 
 def confidence_bounds(model: LinearModel, level: float, block: Block) -> Floats:

@@ -22,8 +22,8 @@ EXACT_FIT = "The fit is exact, so standard errors and tests reflect only roundin
 NO_RESIDUAL_DF = "There are no more rows than coefficients, so errors cannot be estimated."
 # Why errors without clusters can be missing, and the way out.
 ONLY_ROUNDING = (
-    "zero but for rounding, as when levels have one row or a constant response. Merge such "
-    "levels, or add rows."
+    "zero but for rounding, as when levels have one row, a constant response, or a millionth of "
+    "the others' spread. Merge such levels, add rows, or fit them apart."
 )
 
 _LARGEST = 1e300  # with room to spare in a float64
