@@ -8,6 +8,7 @@ from scipy import stats
 from support import quietly
 
 import betahat as bh
+from betahat.vcov.covariance import Covariance
 
 REASON = "zero but for rounding"
 
@@ -136,4 +137,19 @@ def test_a_prediction_interval_outlives_a_zero_variance_of_its_mean(vcov):
     fit, new = bh.ols("y ~ g", data, vcov=vcov), {"g": ["c"]}
     margin = stats.t.ppf(0.975, 9) * np.sqrt((21 + 42) / 9)
     assert fit.predict_interval(new).row(0) == pytest.approx((5, 5 - margin, 5 + margin))
-    assert np.isnan(fit.predict_interval(new, kind="confidence")["low"].to_numpy()).all()
+    with pytest.warns(bh.BetahatWarning, match=f"No interval for 1 row: .*{REASON}"):
+        lows = fit.predict_interval({"g": [*"bc"]}, kind="confidence")["low"]
+    assert lows.is_nan().to_list() == [False, True]
+
+
+@pytest.mark.parametrize("lone", [(5,), (2, 4)])
+def test_a_fit_searches_once(lone, monkeypatch):
+    search, searched = Covariance.is_untestable_jointly, []
+
+    def noting(self, contrasts):
+        searched.append("_above_rounding" in vars(self))
+        return search(self, contrasts)
+
+    monkeypatch.setattr(Covariance, "is_untestable_jointly", noting)
+    quietly()(bh.ols)("y ~ g", table(lone), vcov="HC1")
+    assert searched == [True]

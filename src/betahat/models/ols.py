@@ -37,7 +37,7 @@ from betahat.solvers.absorb.within import absorb
 from betahat.solvers.basis import Basis, joint_products
 from betahat.solvers.least_squares import Solution, solve, target
 from betahat.sources import Batch
-from betahat.vcov.wald import EXACT_FIT, Wald, wald_statistic
+from betahat.vcov.wald import EXACT_FIT, ONLY_ROUNDING, Wald, wald_statistic
 
 _FAMILY = Gaussian(IDENTITY)
 
@@ -201,7 +201,14 @@ def fit_ols(rows: Rows, errors: ErrorOptions | None = None) -> LeastSquaresModel
         else 0.0,
     )
     model = with_errors(model, basis.view(shown))
-    return model if model.wald.is_classical else replace(model, wald_f=_wald_f(model, constant))
+    if model.wald.is_classical:
+        return model
+    wald_f = _wald_f(model, constant)
+    is_explained = max(model.wald.untestable, default=-1) >= design.intercept
+    if np.isnan(wald_f) and model.covariance.has_zero_variances and not is_explained:
+        note = "No joint test of all terms: the robust variance of some contrast is "
+        model = model.with_warning(note + ONLY_ROUNDING, "zero_joint_variance")
+    return replace(model, wald_f=wald_f)
 
 
 def _by_fold(rows: Rows, folds: Partition, refit: Refit) -> FoldFits:

@@ -132,7 +132,10 @@ def with_errors(
 
 
 def _may_be_singular(model: LinearModel, meat: Floats, unit: float) -> bool:
-    """Whether some variance may be only rounding. This spares most fits the search for one."""
+    """Whether some variance may be only rounding.
+
+    This decides nothing. It spares most fits the search, which can take longer than they do.
+    """
     dispersion, doubt = model.covariance.dispersion, tolerances.SANDWICH_DOUBT
     squares = meat.diagonal()
     # An exact fit has its own warning, and the errors of a survey of everyone are truly zero.
@@ -150,24 +153,17 @@ def _may_be_singular(model: LinearModel, meat: Floats, unit: float) -> bool:
 
 
 def _judged(model: M) -> M:
-    """Take away the errors and tests that are only rounding, and warn of them."""
-    wald = replace(model.wald, shares=())
-    covariance, finite = model.with_wald(wald).covariance, np.isfinite(model.coef)
-    lost, alerts = covariance.is_cancelled(model.contrasts) & finite, []
-    slopes = finite.copy()
-    slopes[model.places(range(model.design.intercept))] = False
-    if lost.any():
-        alerts += warn(
-            f"No standard error or test for {listing(compress(model.terms, lost))}: the robust "
-            f"variance is {ONLY_ROUNDING}",
-            kind="zero_variance",
-        )
-    if not lost[slopes].any() and covariance.is_untestable_jointly(model.contrasts[slopes]):
-        alerts += warn(
-            f"No joint test of all terms: the robust variance of some contrast is {ONLY_ROUNDING}",
-            kind="zero_joint_variance",
-        )
-    wald = replace(wald, untestable=tuple(np.flatnonzero(lost).tolist()))
+    """Take away the errors that are only rounding, and warn of them."""
+    model = model.with_wald(replace(model.wald, shares=()))
+    lost = model.covariance.is_cancelled(model.contrasts) & np.isfinite(model.coef)
+    if not lost.any():
+        return model  # whose `covariance` keeps the search for any joint test
+    alerts = warn(
+        f"No standard error or test for {listing(compress(model.terms, lost))}: the robust "
+        f"variance is {ONLY_ROUNDING}",
+        kind="zero_variance",
+    )
+    wald = replace(model.wald, untestable=tuple(np.flatnonzero(lost).tolist()))
     return replace(model.with_wald(wald), notes=(*model.notes, *alerts))
 
 
