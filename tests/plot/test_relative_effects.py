@@ -131,7 +131,7 @@ def test_a_trend_that_is_not_identified_is_refused():
     [
         ("law:C(time) | state", "law", {}, "does not name one term"),
         ("law:C(time) | state", "law:time", {"reference": 9}, "is no period"),
-        ("law:C(time) | state", "law:time", {"exponentiate": True}, "no ratio"),
+        ("law:C(time) | state", "law:time", {"exponentiate": True}, "geometric means"),
         ("law:C(word, ref='five') | state", "law:word", {}, "does not say where"),
         ("C(adopted):C(time)", "adopted:time", {}, "one treatment"),
     ],
