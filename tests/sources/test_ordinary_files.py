@@ -207,3 +207,16 @@ def test_a_stray_far_cell_is_refused_in_its_own_sheet_only(tmp_path, declared):
     assert read(path) == TABLE
     with pytest.raises(LimitError, match="column AZ and row 300,000"):
         bh.source(path, sheet="stray")
+
+
+def test_the_encoding_is_not_doubted_when_the_names_are_plain():
+    with pytest.raises(bh.BetahatError, match=r"Its columns are 'x', 'y', 'g'\.$"):
+        bh.ols("y ~ weight", text("x,y,g\n" + ROWS))
+
+
+@pytest.mark.parametrize(("header", "named"), [("x,y,h", "'g', 'h'"), ("x,y,g,y", "'y'")])
+def test_files_with_other_columns_are_refused(saved, header, named):
+    rows = ROWS.replace("\n", ",1\n") if header.count(",") > 2 else ROWS
+    paths = [saved("x,y,g\n" + ROWS, "1.csv"), saved(f"{header}\n{rows}", "2.csv")]
+    with pytest.raises(bh.BetahatError, match=f"differ in the columns {named}. .*same columns.$"):
+        bh.ols("y ~ x", paths)

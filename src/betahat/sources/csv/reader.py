@@ -5,6 +5,7 @@ every chunk. In the rare case that all the evidence favours another type, the te
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -77,8 +78,10 @@ class TextSource(Source):
         self._files, self._notes = files, notes
         self._layout, self._options = files[0].layout, files[0].options
         self._missing = MissingCodes.of(self._options.missing, self._layout.decimal)
-        doubts = self._layout.doubt, "" if self._layout.from_sheet else ENCODING
-        self.names, self.naming_doubt = self._layout.names, " ".join(filter(None, doubts))
+        self.names, written = self._layout.names, "".join(self._layout.names)
+        is_legible = self._layout.from_sheet or (written.isascii() and written.isprintable())
+        doubts = self._layout.doubt, "" if is_legible else ENCODING
+        self.naming_doubt = " ".join(filter(None, doubts))
         with suppress(AttributeError):
             del self.name_indices  # cached for the names before
         self.hidden = [self.names[index] for index in self._layout.unnamed]
@@ -169,9 +172,10 @@ class TextSource(Source):
             return list(range(len(own)))
         known = [(Source.find(self, name) or [name])[0] for name in own]
         if sorted(known) != sorted(self.names) or len(set(known)) < len(known):
+            repeated = [name for name, count in Counter(known).items() if count > 1]
             raise DataError(
                 f"{file.file.name} and {self._files[0].file.name} differ in the columns "
-                f"{listing(sorted(set(known) ^ set(self.names)) or known)}. "
+                f"{listing(sorted(set(known) ^ set(self.names)) or repeated or known)}. "
                 f"Give files that have the same columns. {self.naming_doubt}".strip()
             )
         return [known.index(name) for name in self.names]

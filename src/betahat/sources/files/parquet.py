@@ -283,7 +283,7 @@ class _Run:
     def load(self, number: int, columns: Mapping[str, str]) -> Batch:
         with self._file.watched(), self._lock, closing_on_error(self.close):
             pieces = self._read_early.pop(number, None) or self._advance_to(number)
-        joined = concatenate([arrow_batch(dated(rows), columns, 0) for rows in pieces])
+        joined = concatenate([arrow_batch(dated(rows), columns) for rows in pieces])
         return Batch(joined.columns, self.parts[number])
 
     def _advance_to(self, number: int) -> list[pa.RecordBatch]:

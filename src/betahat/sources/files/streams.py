@@ -46,7 +46,7 @@ class ArrowSource(Source):
                 for part in _slices(dated(rows)):
                     if not spool.n_rows:
                         fields = with_declared(fields, columns, part)
-                    run = arrow_batch(part, columns, 0).columns
+                    run = arrow_batch(part, columns).columns
                     empty = {name for name in empty if is_missing(run[name]).all()}
                     spool.add(run, part.num_rows)
         # A column that is all missing has no kind of its own.
@@ -57,7 +57,7 @@ class ArrowSource(Source):
 
         if not spool.n_rows:
             used = pa.schema(map(self.schema.field, self.indices(columns)))
-            batch = arrow_batch(dated(no_rows(used)), columns, 0)
+            batch = arrow_batch(dated(no_rows(used)), columns)
             return table_of(replace(batch, columns=finish(batch.columns)), fields)
         return Table(fields, spool.parts(finish), spool.close)
 

@@ -130,10 +130,10 @@ def arrow_column(array: pa.Array) -> Column:
     return np.where(_present(array), days, np.nan) if array.null_count else days
 
 
-def arrow_batch(rows: pa.RecordBatch, columns: Mapping[str, str], first_row: int) -> Batch:
+def arrow_batch(rows: pa.RecordBatch, columns: Mapping[str, str]) -> Batch:
     """Convert `columns`, which maps the name each will go by to its name in `rows`."""
     converted = {name: arrow_column(rows.column(own)) for name, own in columns.items()}
-    return Batch(converted, range(first_row, first_row + rows.num_rows))
+    return Batch(converted, range(rows.num_rows))
 
 
 def stored_arrow(array: pa.Array | pa.ChunkedArray, name: str) -> Stored:
