@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -80,8 +79,8 @@ def _crossings(objective: Objective, best: _Peak, other: _Peak) -> list[tuple[Fl
     def disputed(block: Block) -> Cells:
         variances = np.minimum(block.quadratic(best.covariance), block.quadratic(other.covariance))
         gaps = np.abs(block.dot(apart)) / np.sqrt(np.where(variances > 0, variances, np.inf))
-        found = Cells.of(np.arange(len(block))[:, None], -gaps, gaps, _CANDIDATES)
-        return replace(found, rows=block.toarray(found.rows[:, 0]))
+        chosen = np.unique(gaps.round(10), return_index=True)[1][-_CANDIDATES:]
+        return Cells.of(block.toarray(chosen), -gaps[chosen], gaps[chosen], _CANDIDATES)
 
     cells = objective.reduce(disputed)
     rows, spread = cells.rows[cells.margins < -1], best.covariance + other.covariance

@@ -102,7 +102,7 @@ class EachLevel:
 
         def scores(some: Ints, own: SeparatingDirection) -> Floats:
             at_first, table = along[own]
-            return at_first + partners.dot(table[some])
+            return np.asarray(at_first + partners.dot(table[some]))
 
         for some in _runs(np.arange(len(self.levels)), len(base)):
             eta = partners.dot(moves[some])

@@ -231,7 +231,7 @@ def marginal_effects(
     found = np.array([np.abs(estimate - nothing), std_error])
     if (is_zero := (found <= rounding).all(axis=0)).any():  # whose ratio would pass for a statistic
         estimate[is_zero], std_error[is_zero] = nothing, 0.0
-        gradients = scale_rows(gradients, 1.0 - is_zero)
+        gradients = scale_rows(gradients, np.where(is_zero, 0.0, 1.0))
     found[0] += std_error
     rounding += tolerances.SLOPE_ROUNDING * np.tile(is_stepped, n_families) * found
     terms, notes = np.array([own.term for own in owners], object), []
@@ -304,8 +304,10 @@ def _rounding(model: LinearModel, origins: Matrix, scale: str) -> Floats:
     """Return the rounding in the (values, errors) of effects, given the sums they start from."""
     means, gradients = estimates_and_gradients(model, origins)
     variances = model.wald.compact.quadratic(gradients) if model.has("wald") else 0 * means
-    sizes = np.array([np.abs(means) + (errors := np.sqrt(np.abs(variances))), errors])
-    return tolerances.EFFECT_ROUNDING * (sizes / np.abs(means) if scale == "ratio" else sizes)
+    sizes: Floats = np.array([np.abs(means) + (errors := np.sqrt(np.abs(variances))), errors])
+    if scale == "ratio":
+        sizes /= np.abs(means)
+    return tolerances.EFFECT_ROUNDING * sizes
 
 
 def _separated_inputs(model: LinearModel) -> set[str]:
