@@ -91,6 +91,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "SMALL_DATA_VALUES, random slopes": (SMALL / 2, lambda n: call("mixed", "y ~ x + (x | g)", table(n, g=2_000))),
     "SMALL_DATA_VALUES, Tukey's psi": (SMALL / 4, lambda n: call("robust", "y ~ X", table(n), psi="bisquare")),
     "RESTARTED_EFFECTS": (limits.RESTARTED_EFFECTS, lambda n: call("mixed", "y ~ X + (1 | g) + (1 | h)", table(30_000, g=n - 150, h=150))),
+    "RESTARTED_EFFECTS, random slopes": (limits.RESTARTED_EFFECTS / 2, lambda n: call("mixed", "y ~ x + (x | g)", table(60_000, g=n))),
     "LARGE_FIT_ROWS, logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("logit", "event ~ X", table(n))),
     "LARGE_FIT_ROWS, gam logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("gam", "event ~ s(x)", table(n), family="binomial")),
     "KNOT_VALUES": (tolerances.KNOT_VALUES, lambda n: call("gam", "y ~ s(x)", table(n, 1))),

@@ -151,6 +151,40 @@ def test_smooths_reach_the_lower_of_two_minima_at_any_size(monkeypatch):
     assert_allclose(fitted("y ~ s(a) + s(b) + s(c)", data).criterion, small.criterion, atol=1e-6)
 
 
+def conflicting_slopes(rng):
+    g = np.repeat(np.arange(150), 4)
+    between = rng.normal(size=150)[g]
+    x, y = between + 0.1 * rng.normal(size=600), 30 * between + rng.normal(size=600)
+    return {"x": x, "y": y, "g": g}
+
+
+def alike_large_groups(rng):
+    g = np.repeat(np.arange(70), [100] * 60 + [1] * 10)
+    x, y = rng.normal(size=(2, len(g)))
+    return {"x": x, "y": y + 6 * (g >= 60) * (-1.0) ** g, "g": g}
+
+
+@pytest.mark.parametrize("make", [conflicting_slopes, alike_large_groups])
+def test_many_groups_reach_the_lower_of_two_minima(make, monkeypatch):
+    monkeypatch.setattr(tolerances, "SMALL_DATA_VALUES", 0)
+    monkeypatch.setattr(limits, "RESTARTED_EFFECTS", 0)
+    data = make(np.random.default_rng(0))
+    g, columns = data["g"], np.column_stack([np.ones_like(data["x"]), data["x"], data["y"]])
+    sizes, df = np.bincount(g), len(g) - 2
+    sums = np.column_stack([np.bincount(g, column) for column in columns.T])
+
+    def criterion(ratio):
+        gram = columns.T @ columns - sums.T * ratio / (1 + ratio * sizes) @ sums
+        pivots = np.linalg.cholesky(gram).diagonal() ** 2
+        determinants = np.log1p(ratio * sizes).sum() + np.log(pivots[:2]).sum()
+        return determinants + df * (1 + np.log(2 * np.pi * pivots[2] / df))
+
+    curve = np.array([criterion(ratio) for ratio in np.geomspace(1e-6, 1e5, 2_000)])
+    falls = np.diff(curve, prepend=np.inf, append=np.inf) < 0
+    assert (falls[:-1] & ~falls[1:]).sum() == 2
+    assert_allclose(fitted("y ~ x + (1 | g)", data).criterion, curve.min(), atol=1e-2)
+
+
 def test_a_variance_of_zero_is_exactly_zero():
     data = study().with_columns(pl.col("y") - pl.col("y").mean().over("a"))
     (own,) = fitted("y ~ 1 + (1 | a)", data).random

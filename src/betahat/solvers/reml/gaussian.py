@@ -14,7 +14,7 @@ from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import total
 from betahat.solvers.basis import Basis, find_basis, is_small, joint_products
-from betahat.solvers.reml import search
+from betahat.solvers.reml import restarts, search
 from betahat.solvers.reml.estimate import Estimate, Surface
 from betahat.solvers.reml.identification import require_unspanned
 from betahat.solvers.reml.parameters import Parameters
@@ -147,10 +147,8 @@ class _Problem:
     def _lowest(
         self, objective: search.Objective, best: Optimum, tolerance: float | None
     ) -> tuple[Optimum, bool]:
-        """Do as `search.lowest`, where there are few rows or levels."""
-        if search.deserves_restarts(self.is_small, self.products.structure.size):
-            return search.lowest(objective, self.parameters, best, tolerance)
-        return best, True
+        known = self.parameters, self.products
+        return restarts.lowest(objective, *known, best, tolerance, self.is_small)
 
     def _ml_criterion(self, start: System, is_only: bool) -> float:
         """Return the minimum under ML. On large data, REML's point is all but there already.
@@ -163,7 +161,8 @@ class _Problem:
             optimum = search.minimize(objective, self.parameters, start.point, tolerance)
         except (ConvergenceError, DataError):  # with few rows to spare, ML can have no maximum
             return np.nan
-        if not (is_only and search.is_near(optimum.point, start.point)):
+        points = optimum.point, start.point, tolerances.ML_NEAR_REML
+        if not (is_only and restarts.is_near(self.parameters, self.products, *points)):
             optimum, _ = self._lowest(objective, optimum, tolerance)
         return search.last_step(optimum).evaluation.value
 

@@ -154,8 +154,7 @@ def _other_penalties(rows: Rows, criterion: Criterion, optimum: search.Optimum) 
     if not parameters.roots:
         return None
     dispersion, n = criterion.dispersion_at(point), parameters.size
-    restarts = search.deserves_restarts(is_small(rows), criterion.problem.structure.size)
-    other = working_variances(criterion.problem, near, dispersion, restarts=restarts)
+    other = working_variances(criterion.problem, near, dispersion, restarts_for=rows)
     here, there = (near.criterion(parameters, dispersion, own).value for own in (point[:n], other))
     return np.append(other, point[n:]) if there < here - tolerances.OTHER_MINIMUM else None
 
@@ -172,7 +171,9 @@ def _large_variances(criterion: Criterion, optimum: search.Optimum) -> Floats | 
     is_vague = _largest_error(criterion, optimum) > tolerances.OTHER_MINIMUM_ERROR
     if not (parameters.terms or is_vague):
         return None
-    other = np.append(parameters.loose_start, point[parameters.size :])
+    other = np.append(
+        parameters.scaled_start(tolerances.LOG_PENALTY_STEP), point[parameters.size :]
+    )
     loose = System.of(near.products, parameters, other)
     fixed, shrunk = near.solved(loose).fixed, near.solved(tight).fixed
     # Freeing the effects inflates all of a sound model's coefficients a little, and alike.

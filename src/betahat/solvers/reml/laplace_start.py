@@ -11,13 +11,14 @@ from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError, DataError
 from betahat.design import Rows
 from betahat.families.family_likelihood import FamilyLikelihood
-from betahat.solvers.basis import Basis
+from betahat.solvers.basis import Basis, is_small
 from betahat.solvers.reml import search
 from betahat.solvers.reml.identification import require_unspanned
 from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
 from betahat.solvers.reml.laplace_refusals import refuse_exact_fit, unsettled
 from betahat.solvers.reml.parameters import Parameters
+from betahat.solvers.reml.restarts import lowest
 from betahat.solvers.reml.structure import Structure, penalty_roots, working_roots
 from betahat.solvers.reml.system import System
 from betahat.solvers.start import column_scales, nearest_constant, sample_and_span
@@ -97,9 +98,9 @@ def _rough_dispersion(problem: Problem, near: WorkingModel, nobs: float) -> floa
 
 
 def working_variances(
-    problem: Problem, near: WorkingModel, dispersion: float, *, restarts: bool = False
+    problem: Problem, near: WorkingModel, dispersion: float, *, restarts_for: Rows | None = None
 ) -> Floats:
-    """Search the working model, which takes no pass.
+    """Search the working model, which takes no pass; with `restarts_for`, from several starts.
 
     Unless it is all but exact, stop before a penalty is so large that its gradient has vanished.
     """
@@ -110,7 +111,8 @@ def working_variances(
     with suppress(ConvergenceError):
         objective = partial(near.criterion, parameters, dispersion)
         best = search.minimize(objective, parameters, parameters.start, tolerance)
-        return (
-            search.lowest(objective, parameters, best, tolerance)[0] if restarts else best
-        ).point
+        if restarts_for is not None:
+            are_few = is_small(restarts_for)
+            best, _ = lowest(objective, parameters, near.products, best, tolerance, are_few)
+        return best.point
     return parameters.start

@@ -93,32 +93,10 @@ class Parameters:
         identities = [np.eye(term.width)[triangle(term.width)] for term in self.terms]
         return np.concatenate([*identities, self.balanced])
 
-    @property
-    def loose_start(self) -> Floats:
-        """Large variances and small penalties."""
-        return self._scaled_start(tolerances.LOG_PENALTY_STEP)
-
-    def _scaled_start(self, log_ratio: float) -> Floats:
+    def scaled_start(self, log_ratio: float) -> Floats:
+        """Return `start` with its variances multiplied by a ratio, and its penalties divided."""
         roots = self.start[: self.penalties.start]
         return np.append(roots * np.exp(log_ratio / 2), self.balanced - log_ratio)
-
-    def other_starts(self) -> Iterator[Floats]:
-        """Yield starts: variances large, small or correlated, and each smooth bent alone."""
-        far, n_smooths = tolerances.LOG_PENALTY_STEP, len(self.roots)
-        roots = self.start[: self.penalties.start]
-        yield self.loose_start
-        yield self._scaled_start(-far)
-        for sign in (1, -1) if any(term.width > 1 for term in self.terms) else ():
-            start = self._scaled_start(-far)
-            for term, place in zip(self.terms, self.places, strict=True):
-                rows, columns = triangle(term.width)
-                start[place] = start[place][0] * np.where(columns, 0.0, np.where(rows, sign, 1))
-            yield start
-        for is_bent in np.eye(n_smooths, dtype=bool) if n_smooths > 1 else ():
-            yield np.append(roots, np.where(is_bent, self.balanced - far, self.stiff))
-            yield np.append(roots, self.stiff - 2 * far * is_bent)
-        if n_smooths:
-            yield np.append(roots, self.stiff - 2 * far)
 
     @property
     def lower(self) -> Floats:

@@ -8,14 +8,13 @@ only after many steps, or one that fails.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.base import limits, tolerances
+from betahat.base import tolerances
 from betahat.base.arrays import Bools, Floats
-from betahat.base.errors import ConvergenceError, DataError
+from betahat.base.errors import ConvergenceError
 from betahat.solvers.reml.parameters import Derivatives, Parameters, triangle
 
 
@@ -124,36 +123,6 @@ def _impatient(objective: Objective) -> Objective:
         return found
 
     return evaluate
-
-
-def deserves_restarts(is_small: bool, n_effects: int) -> bool:
-    """Whether there are so few rows or levels that there may be several minima."""
-    return is_small or n_effects <= limits.RESTARTED_EFFECTS
-
-
-def lowest(
-    objective: Objective, parameters: Parameters, best: Optimum, tolerance: float | None
-) -> tuple[Optimum, bool]:
-    """Search again from other starts, and say whether every search came back to the one given."""
-    gain, first, n_elsewhere = tolerances.REML_ROUGH, best, 0
-
-    def until_back(point: Floats) -> Evaluation:
-        return first.evaluation if is_near(point, first.point) else objective(point)
-
-    for start in parameters.other_starts():
-        n_elsewhere += 1
-        # It may run off towards an exact fit, or to where the equations have no solution.
-        with suppress(ConvergenceError, DataError, np.linalg.LinAlgError):
-            other = minimize(until_back, parameters, start, gain)
-            n_elsewhere -= is_near(other.point, first.point)
-            if other.evaluation.value < best.evaluation.value - gain:
-                best = minimize(objective, parameters, other.point, tolerance)
-    return best, not n_elsewhere
-
-
-def is_near(point: Floats, minimum: Floats) -> bool:
-    """Whether a point is so near a minimum that a search from it would end there."""
-    return np.allclose(point, minimum, rtol=0.01, atol=0)
 
 
 def last_step(optimum: Optimum) -> Optimum:

@@ -1,0 +1,85 @@
+"""Searches from other starts, since a criterion can have several minima.
+
+However many rows and levels there are, one minimum can have small variances and another large ones:
+a slope may differ within and between levels, or large levels may differ less than small ones do.
+With few rows or levels there can also be minima at a correlation of one, and with any smooth bent.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from scipy import linalg
+
+from betahat.base import limits, tolerances
+from betahat.base.arrays import Floats
+from betahat.base.errors import ConvergenceError, DataError
+from betahat.solvers.reml.parameters import Parameters, triangle
+from betahat.solvers.reml.products import Products
+from betahat.solvers.reml.search import Evaluation, Objective, Optimum, minimize
+
+
+def lowest(
+    objective: Objective,
+    parameters: Parameters,
+    products: Products,
+    best: Optimum,
+    tolerance: float | None,
+    is_small: bool,
+) -> tuple[Optimum, bool]:
+    """Search again from other starts, and say whether every search came back to the one given."""
+    gain, first, n_elsewhere = tolerances.REML_ROUGH, best, 0
+
+    def is_back(point: Floats) -> bool:
+        return is_near(parameters, products, point, first.point, tolerances.SAME_BASIN)
+
+    def until_back(point: Floats) -> Evaluation:
+        return first.evaluation if is_back(point) else objective(point)
+
+    are_few = is_small or products.structure.size <= limits.RESTARTED_EFFECTS
+    for start in _starts(parameters, are_few):
+        n_elsewhere += 1
+        # It may run off towards an exact fit, or to where the equations have no solution.
+        with suppress(ConvergenceError, DataError, np.linalg.LinAlgError):
+            other = minimize(until_back, parameters, start, gain)
+            n_elsewhere -= is_back(other.point)
+            if other.evaluation.value < best.evaluation.value - gain:
+                best = minimize(objective, parameters, other.point, tolerance)
+    return best, not n_elsewhere
+
+
+def is_near(
+    parameters: Parameters, products: Products, point: Floats, minimum: Floats, ratio: float
+) -> bool:
+    """Whether no level's fit has a variance over `ratio` times apart, and the penalties agree."""
+    logs = parameters.penalties
+    if not np.allclose(point[logs], minimum[logs], rtol=tolerances.SAME_PENALTY, atol=0):
+        return False
+    roots = zip(parameters.factor_roots(point), parameters.factor_roots(minimum), strict=True)
+    for (root, other), own in zip(roots, products.own, strict=True):
+        noise = np.eye(len(own)) / own.trace().max()  # in the level that is known best
+        ratios = linalg.eigvalsh(root @ root.T + noise, other @ other.T + noise)
+        if ratios[0] * ratio < 1 or ratios[-1] > ratio:
+            return False
+    return True
+
+
+def _starts(parameters: Parameters, are_few: bool) -> Iterator[Floats]:
+    """Yield starts: variances large, small or correlated, and each smooth bent alone."""
+    far, n_smooths = tolerances.LOG_PENALTY_STEP, len(parameters.roots)
+    yield parameters.scaled_start(far)
+    yield parameters.scaled_start(-far)
+    if not are_few:
+        return
+    for sign in (1, -1) if any(term.width > 1 for term in parameters.terms) else ():
+        start = parameters.scaled_start(-far)
+        for term, place in zip(parameters.terms, parameters.places, strict=True):
+            rows, columns = triangle(term.width)
+            start[place] = start[place][0] * np.where(columns, 0.0, np.where(rows, sign, 1))
+        yield start
+    roots, stiff = parameters.start[: parameters.penalties.start], parameters.stiff
+    for is_bent in np.eye(n_smooths, dtype=bool) if n_smooths > 1 else ():
+        yield np.append(roots, np.where(is_bent, parameters.balanced - far, stiff))
+        yield np.append(roots, stiff - 2 * far * is_bent)
+    if n_smooths:
+        yield np.append(roots, stiff - 2 * far)
