@@ -330,3 +330,11 @@ def test_those_arrays_are_ordinary_otherwise():
     assert repr(coef) == repr(np.array(coef.tolist()))
     with pytest.raises(IndexError, match="out of bounds"):
         coef[2]
+
+
+@pytest.mark.parametrize("search", [bh.select, bh.selection_path])
+def test_the_method_of_regsubsets_is_the_direction(search):
+    with pytest.raises(
+        TypeError, match=f"{search.__name__} has no option 'method'. Use `?direction="
+    ):
+        search("y ~ x + z", DATA, method="forward")

@@ -301,7 +301,10 @@ KEYWORDS: Table = {
     "s": "predict penalty? It predicts at `fit.penalty`. For another, refit with penalty=.",
     "exp": "Use `exponentiate=True`.",
     "trace verbose": "select? Leave it out: the result prints every step.",
-    "method": "gam? Leave it out: smooths are chosen by REML.",
+    "method": (
+        "gam? Leave it out: smooths are chosen by REML.",
+        "Use `direction='forward'`, 'backward', 'both' or 'exhaustive'.",
+    ),
     "q": "Use `tau=0.5`.",
     "M": "robust? Use `psi='huber'`.",
     "n_neighbors": "Use `k=5`.",

@@ -17,7 +17,9 @@ T = TypeVar("T")
 class CallError(BetahatError, TypeError):
     """A function was given arguments that it does not take."""
 
-    keyword: str | None = None  # the unknown one, if that is the cause
+    def __init__(self, message: str, keyword: str | None = None) -> None:
+        super().__init__(message)
+        self.keyword = keyword  # the unknown one, if that is the cause
 
 
 def unknown_keyword(
@@ -32,9 +34,7 @@ def unknown_keyword(
     else:
         takes = f"{function} takes {'=, '.join(known)}=." if known else "It takes no options."
         advice = f"{hint or suggestion(name, known)} {takes}"
-    error = CallError(f"{function} has no option {name!r}.{advice}")
-    error.keyword = name
-    return error
+    return CallError(f"{function} has no option {name!r}.{advice}", name)
 
 
 def _our_keyword(function: str, name: str, known: Iterable[str], features: Iterable[str]) -> str:
@@ -68,7 +68,8 @@ def checks_keywords(
                 return function(*args, **keywords)
         except (TypeError, ValueError) as error:
             if advice := _diagnose(function, args, keywords, error):
-                raise CallError(advice) from None
+                # The keyword stays, so that a public function that called this one is named.
+                raise CallError(advice, getattr(error, "keyword", None)) from None
             raise
 
     return checked
