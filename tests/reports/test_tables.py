@@ -145,3 +145,10 @@ def test_a_restricted_likelihood_is_marked_beside_others():
     fits = [bh.ols("y ~ x", PANEL), bh.mixed(formula, PANEL), bh.mixed(formula, PANEL, method="ML")]
     assert "\n(2) The likelihood is REML's" in str(bh.table(fits, statistics="aic"))
     assert "REML" not in str(bh.table(fits))
+
+
+def test_a_label_also_names_the_baseline_of_a_filled_column():
+    x = np.arange(60.0)
+    data = {"y": np.sin(x), "x": np.where(x % 3, x, np.nan)}
+    shown = str(bh.table([bh.ols("y ~ x", data, impute=True)], labels={"x": "Age"}))
+    assert "Baselines: Age is known." in shown

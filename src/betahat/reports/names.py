@@ -1,7 +1,7 @@
 """Levels and statistics, named and ordered for a reader who does not know the formula."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from betahat.base.bands import in_reading_order
@@ -26,11 +26,12 @@ def gap_names(design: Encoding) -> dict[str, str]:
     }
 
 
-def with_known(baselines: str, design: Encoding) -> str:
-    """Reword each "is.na(x) = False" in a list of baselines."""
+def with_known(baselines: str, design: Encoding, labels: Mapping[str, str]) -> str:
+    """Reword each "is.na(x) = False" in a list of baselines, under any label for x."""
     for variable in design.variables:
         if column := marks_gaps_in(variable):
-            baselines = baselines.replace(f"{variable.expr.text} = False", f"{column} is known")
+            known = f"{labels.get(column, column)} is known"
+            baselines = baselines.replace(f"{variable.expr.text} = False", known)
     return baselines
 
 

@@ -61,7 +61,7 @@ def what_was_fitted(model: Model) -> Section:
     stated = {k: v for k, v in model.options.items() if v is not None and (k, v) != _DEFAULT_VCOV}
     options = ", ".join(f"{k}={v!r}" for k, v in stated.items())
     facts = [("Model", f"{model.title} ({model.name})")]
-    facts += [(name, with_known(value, design)) for name, value in model.facts()]
+    facts += [(name, with_known(value, design, {})) for name, value in model.facts()]
     if options:
         facts.append(("Options", options))
     return Section("What was fitted", paragraphs=[words], facts=facts, notes=model.notes)

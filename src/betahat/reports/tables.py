@@ -329,7 +329,7 @@ def _notes(
         model = column.model
         own = [f"Standard errors: {model.wald.errors}."] if model.has("wald") else []
         if named := baselines(model.design, partial(_label, labels=labels)):
-            own.append(f"Baselines: {with_known(', '.join(named), model.design)}.")
+            own.append(f"Baselines: {with_known(', '.join(named), model.design, labels)}.")
         if len(others := [x for x in model.mean_labels if x not in model.equation_labels]) == 1:
             own.append(f"Each class is against {label_text(others[0])}.")
         elif has_classes(model) and model.success is not None and not model.design.roles.trials:
