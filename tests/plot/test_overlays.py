@@ -1,5 +1,6 @@
 """Fits that share axes can be told apart, and titles say what was fitted."""
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -192,3 +193,20 @@ def test_a_random_group_is_said_to_have_no_curve():
     fit = bh.mixed("mpg ~ weight + (1 | year)", AUTO)
     with pytest.raises(bh.BetahatError, match="random effects at zero, so 'year'"):
         bh.plot.fitted(fit, AUTO, by="year")
+
+
+def test_of_many_coefficients_without_errors_the_largest_are_drawn_with_no_interval():
+    x = np.random.default_rng(0).normal(size=(200, 50))
+    fit = bh.lasso("y ~ X", {"X": x, "y": x[:, -1] - x[:, -2]}, penalty=0.1)
+    ax = bh.plot.coefficients(fit).axes[0]
+    assert [name.get_text() for name in ax.get_yticklabels()][-2:] == ["X[49]", "X[50]"]
+    assert ax.get_xlabel() == "Coefficient"
+    assert "standard errors" not in " ".join(words.get_text() for words in ax.texts)
+
+
+def test_confounding_is_drawn_quietly_when_both_estimates_are_infinite():
+    data = AUTO.with_columns(heavy=AUTO["weight"] > 3000)
+    with pytest.warns(bh.BetahatWarning, match="Separation"):
+        result = bh.confounding(bh.logit("heavy ~ weight + year", data), data)
+    remarks = [words.get_text() for words in bh.plot.confounding(result).axes[0].texts]
+    assert "no finite adjusted estimate" in " ".join(remarks)

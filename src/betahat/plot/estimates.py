@@ -51,7 +51,7 @@ def coefficients(
     terms : str or list of str, optional
         Names from `fit.terms`, or of terms such as a factor, for all their coefficients. By default
         all but the intercept or cutpoints; of more than 30, those that are most standard errors
-        from zero.
+        from zero, or furthest from it if the fit has no standard errors.
     exponentiate : bool
         Draw odds, rate or risk ratios, or whichever the link gives, on a log axis.
     level : float
@@ -66,8 +66,10 @@ def coefficients(
         skipped = model.design.intercept and model.design.width > 1
         places = model.places(range(skipped, model.design.width))
         places = places[~np.isin(places, model.design.smooth_columns)]
-        strength = np.where(np.isinf(model.coef), np.inf, np.abs(table.get("statistic", blank)))
-        strongest, cut = _strongest(strength[places], "are most standard errors from zero")
+        strength = np.abs(table.get("statistic", model.coef))
+        strength[np.isinf(model.coef)] = np.inf
+        how_far = "most standard errors" if model.has("wald") else "furthest"
+        strongest, cut = _strongest(strength[places], f"are {how_far} from zero")
         places = places[strongest]
     else:
         groups = {x.name: model.places(x.columns).tolist() for x in model.design.layout.terms}
@@ -103,7 +105,7 @@ def coefficients(
     units = "Each is per unit of its own term, so sizes are not comparable."
     if _share_a_unit(model, places):
         units = ""
-    along = f"{unit}, with {level * 100:g}% interval"
+    along = f"{unit}, with {level * 100:g}% interval" if model.has("wald") else unit
     layer = overlays.Layer.of(model, "", [units, cut, *model.caveats], (along, title))
     overlays.add(ax, layer, [(points, "")])
     along, title = overlays.labels(ax)  # the title names the outcome, as the y axis cannot
@@ -130,7 +132,8 @@ def confounding(result: Confounding, *, level: float = 0.95, ax: Axes | None = N
     if not result.terms:
         raise BetahatError("The model has no terms to compare. Add some.")
     unit = np.where(result.adjusted_std_error > 0, result.adjusted_std_error, np.nan)
-    places, cut = _strongest(np.abs(result.crude - result.adjusted) / unit, "move most")
+    with np.errstate(invalid="ignore"):  # under separation both may be infinite
+        places, cut = _strongest(np.abs(result.crude - result.adjusted) / unit, "move most")
     ax, rows = canvas.panel(ax, canvas.rows_size(2 * len(places))), np.arange(len(places))
     ax.axvline(0, **canvas.GUIDE)
     pairs = [
