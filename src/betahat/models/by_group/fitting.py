@@ -154,7 +154,7 @@ def _empty_column_alerts(stack: Stack, design: Encoding, n_rows: Ints) -> dict[i
             warn(*basis.aliasing_notes(design, size), kind="aliased")
         return collected
 
-    lacking = stack.take(stack.empty.any(axis=1))
+    lacking = stack.take(np.count_nonzero(stack.empty, axis=1) > 0)
     sizes = np.minimum(n_rows[lacking.groups], design.width).tolist()
     rows = zip(lacking.groups.tolist(), lacking.empty, sizes, strict=True)
     return {group: alerts(empty.tobytes(), size) for group, empty, size in rows}

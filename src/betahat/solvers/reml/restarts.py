@@ -14,6 +14,7 @@ from scipy import linalg
 from betahat.base import limits, tolerances
 from betahat.base.arrays import Floats
 from betahat.base.errors import ConvergenceError, DataError
+from betahat.base.progress import track
 from betahat.solvers.reml.parameters import Parameters, triangle
 from betahat.solvers.reml.products import Products
 from betahat.solvers.reml.search import Evaluation, Objective, Optimum, minimize
@@ -37,7 +38,8 @@ def lowest(
         return first.evaluation if is_back(point) else objective(point)
 
     are_few = is_small or products.structure.size <= limits.RESTARTED_EFFECTS
-    for start in _starts(parameters, are_few):
+    starts = list(_starts(parameters, are_few))
+    for start in track(starts, len(starts), "Searching from other starts"):
         n_elsewhere += 1
         # It may run off towards an exact fit, or to where the equations have no solution.
         with suppress(ConvergenceError, DataError, np.linalg.LinAlgError):
