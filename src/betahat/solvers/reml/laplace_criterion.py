@@ -56,6 +56,7 @@ class AtMode(NamedTuple):
         return found._replace(
             value=found.value + self.tilt @ fixed,
             gradient=found.gradient - system.parameters.penalty_products(point, pulled, fixed),
+            is_hessian=False,
         )
 
 

@@ -92,8 +92,8 @@ class WorkingModel(NamedTuple):
         explained = (random @ self.random + fixed @ self.fixed) / dispersion
         derivatives = system.derivatives(True, dual, fixed, dispersion)
         value = system.log_determinant(True) - explained
-        state = replace(system), fixed
-        return Evaluation(float(value), *parameters.chain(point, derivatives), derivatives, state)
+        state, slopes = (replace(system), fixed), parameters.chain(point, derivatives)
+        return Evaluation(float(value), *slopes, derivatives, state, not parameters.terms)
 
 
 def _working_sums(

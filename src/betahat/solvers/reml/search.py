@@ -26,6 +26,7 @@ class Evaluation(NamedTuple):
     curvature: Floats  # roughly the Hessian
     derivatives: Derivatives | None = None  # which allow Fisher scoring
     state: Any = None  # whatever the criterion wants back at the optimum
+    is_hessian: bool = False  # whether `curvature` is exact, so that correcting it would only harm
 
 
 Objective: TypeAlias = Callable[[Floats], Evaluation]
@@ -221,6 +222,8 @@ def _with_secant(
     if differenced is not None:
         size = step @ differenced @ step
         return [*secants, _Secant(step, change / size)] if size else secants
+    if new.is_hessian:
+        return []
     was, now = step @ old.curvature @ step, step @ new.curvature @ step
     change += (new.curvature - old.curvature) @ step / 2
     if not (0 < now / 1.5 < was < 1.5 * now and step @ change > now / 100):
