@@ -327,6 +327,30 @@ def test_parts_of_parquet_can_be_read_in_any_order(small_sizes, tmp_path, group_
         assert np.array_equal(np.concatenate([load().columns["x"] for load in loaders]), x)
 
 
+@pytest.mark.parametrize("order", [[0, 1, 3, 2, 4, 5], [3, 0, 1, 2, 4, 5], [1, 5, 0, 4, 3, 2]])
+def test_one_long_row_group_is_open_at_a_time(tmp_path, monkeypatch, order):
+    """Each holds pages of every column. Threads that ask out of order must not read it twice."""
+    monkeypatch.setattr("betahat.base.tuning.SPOOL_MEMORY_BYTES", 0)
+    monkeypatch.setattr("betahat.base.tuning.SPOOL_PART_BYTES", 32 * 100)
+    path, steps = tmp_path / "x.parquet", []
+    pl.DataFrame({"x": np.arange(600.0)}).write_parquet(path, row_group_size=300)
+    batches = parquet.ParquetFile.iter_batches
+
+    def counted(*args, **options):
+        steps.append(1)
+        try:
+            yield from batches(*args, **options)
+        finally:
+            steps.append(-1)
+
+    with as_source(path).open(["x"]) as table:
+        monkeypatch.setattr(parquet.ParquetFile, "iter_batches", counted)
+        for number in order:
+            batch = table.local.loaders[number]()
+            assert batch.columns["x"].tolist() == list(range(100 * number, 100 * number + 100))
+    assert steps == [1, -1, 1, -1]
+
+
 def test_a_file_that_changes_is_refused(small_sizes, tmp_path, saved):
     path = FORMS["row groups"](tmp_path)
     with as_source(path).open(["x", "y"]) as table:

@@ -265,14 +265,25 @@ def _categoricals(reader: Any) -> set[str]:
     return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
+class _Turn:
+    """Lets one of several runs be open at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holder: _Run | None = None
+
+
 class _Run:
     """Row groups that are read together. Their parts can only be read in order, from the first."""
 
     def __init__(
-        self, file: File, read: Callable[[], Iterator[pa.RecordBatch]], parts: Sequence[range]
+        self,
+        file: File,
+        read: Callable[[], Iterator[pa.RecordBatch]],
+        parts: Sequence[range],
+        turn: _Turn,
     ) -> None:
-        self._file, self._read, self.parts = file, read, parts
-        self._lock = threading.Lock()
+        self._file, self._read, self.parts, self._turn = file, read, parts, turn
         self.close()
 
     def close(self) -> None:
@@ -281,21 +292,33 @@ class _Run:
         self._read_early: dict[int, list[pa.RecordBatch]] = {}
 
     def load(self, number: int, columns: Mapping[str, str]) -> Batch:
-        with self._file.watched(), self._lock, closing_on_error(self.close):
-            pieces = self._read_early.pop(number, None) or self._advance_to(number)
+        with self._file.watched(), self._turn.lock:
+            if number not in self._read_early:
+                if number < self._next:
+                    self._open()
+                self._read_up_to(number + 1)
+            pieces = self._read_early.pop(number)
         joined = concatenate([arrow_batch(dated(rows), columns) for rows in pieces])
         return Batch(joined.columns, self.parts[number])
 
-    def _advance_to(self, number: int) -> list[pa.RecordBatch]:
-        if number < self._next:
-            self._next, self._stream = 0, _in_parts(self._read(), self.parts, self._file.name)
-        while self._next <= number:
-            self._read_early[self._next] = next(self._stream)
-            self._read_early.pop(self._next - tuning.PARQUET_LOOK_AHEAD, None)
-            self._next += 1
+    def _open(self) -> None:
+        if (other := self._turn.holder) and other is not self:
+            if len(other.parts) - other._next < tuning.PARQUET_LOOK_AHEAD:
+                other._read_up_to(len(other.parts))  # since other threads are about to ask
+            else:
+                other.close()
+        self.close()
+        self._turn.holder = self
+        self._next, self._stream = 0, _in_parts(self._read(), self.parts, self._file.name)
+
+    def _read_up_to(self, stop: int) -> None:
+        with closing_on_error(self.close):
+            while self._next < stop:
+                self._read_early[self._next] = next(self._stream)
+                self._read_early.pop(self._next - tuning.PARQUET_LOOK_AHEAD, None)
+                self._next += 1
         if self._next == len(self.parts):
-            self._stream = iter(())  # which closes the file
-        return self._read_early.pop(number)
+            self._stream, self._turn.holder = iter(()), None  # which closes the file
 
 
 def _in_parts(
@@ -325,7 +348,8 @@ def _plan_runs(members: Sequence[_TableFile], wanted: pa.Schema) -> Iterator[_Ru
         choices = {"row_groups": groups, "batch_size": len(parts[0]), "use_threads": not is_busy}
         return member.batches(wanted, described(member), **choices)
 
-    ends = [0]
+    # An open run holds pages of every column, which in a long one can be far more than a part.
+    ends, shared = [0], _Turn()
     for member in members:
         size = member.batch_rows(wanted)
         ends = list(accumulate(member.groups or (), initial=ends[-1]))
@@ -336,5 +360,6 @@ def _plan_runs(members: Sequence[_TableFile], wanted: pa.Schema) -> Iterator[_Ru
                 # Parts of one row group are read in turn, so one a little too long is kept whole.
                 step = math.ceil(len(rows) / max(round(len(rows) / size), 1)) or size
                 parts = [rows[at : at + step] for at in range(0, len(rows), step)]
-                yield _Run(member.file, partial(read, member, groups, parts), parts)
+                turn = shared if len(parts) > 1 else _Turn()
+                yield _Run(member.file, partial(read, member, groups, parts), parts, turn)
                 first = stop
