@@ -30,15 +30,33 @@ def test_no_search_finds_a_higher_peak(slopes):
     assert penalised_loss(fit.coef, design, won) <= min(searches) + 1e-6
 
 
-@pytest.mark.parametrize("seed", [1, 9, 17, 21, 25])
-def test_the_peak_does_not_depend_on_the_coding(seed):
+def far_row_in_each_group(seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([24, 40, 60])
     x, z = rng.normal(size=(2, n))
     won = rng.random(n) < special.expit(1.5 * (x + z))
     x[:3] = rng.uniform(5, 40, 3) * rng.choice([-1, 1], 3)
     won[:3] = x[:3] > 0
-    rows = {"won": won, "x": x, "g": np.arange(n) % 3}
+    return {"won": won, "x": x, "g": np.arange(n) % 3}
+
+
+@pytest.mark.parametrize("seed", [1, 9, 17, 21, 25, 63, 95, 239])
+def test_each_group_is_on_its_own_highest_peak(seed):
+    rows = far_row_in_each_group(seed)
+    fit = bh.logit("won ~ 0 + C(g) + C(g):x", rows, firth=True)
+    for g, coef in enumerate(fit.coef.reshape(2, 3).T):
+        x, won = rows["x"][g::3], rows["won"][g::3]
+        group = np.column_stack([np.ones(len(x)), x]), won
+        searches = [
+            optimize.minimize(penalised_loss, [0, slope], group, "Nelder-Mead").fun
+            for slope in (1e-4, 0.5, 2)
+        ]
+        assert penalised_loss(coef, *group) <= min(searches) + 1e-6
+
+
+@pytest.mark.parametrize("seed", [1, 9, 17, 21, 25, 63])
+def test_the_peak_does_not_depend_on_the_coding(seed):
+    rows = far_row_in_each_group(seed)
     first, *others = (
         bh.logit(f"won ~ {g} * x", rows, firth=True).predict(rows, scale="link")
         for g in ("C(g)", "C(g, ref=2)", "C(g, sum)")

@@ -21,6 +21,7 @@ from betahat.solvers.start import first_guess
 
 # Rows that are tried at their log odds on another peak, and those among which they are chosen.
 _MOST_CROSSINGS, _CANDIDATES = 20, 200
+_MOST_DOUBTED = 6  # rows that are tried with no leverage, from each peak
 
 
 class _Peak(NamedTuple):
@@ -56,14 +57,22 @@ def maximize_firth(rows: Rows, likelihood: Likelihood, constants: Floats) -> Opt
 def _highest_peak(
     objective: Objective, climb: Callable[[Floats], _Peak | None], starts: Sequence[Floats]
 ) -> Descent:
-    """Climb from each start. If the peaks differ, also climb from mixtures of the two."""
+    """Climb from each start. If the peaks differ, also climb from starts that move one row."""
     peaks = sorted(filter(None, map(climb, starts)), key=_loss)
     if not peaks:
         raise unsettled()
     best, other = peaks[0], peaks[-1]
+    if (np.abs(other.end.coef - best.end.coef) <= 1e-3 * best.covariance.diagonal() ** 0.5).all():
+        return best.end
     for row, move in _crossings(objective, best, other):
         start = best.end.coef + move * (row @ (other.end.coef - best.end.coef))
         best = best_of(best, [partial(climb, start)], _loss, 1e-9)
+    # Both peaks may leave a row in doubt that a higher one does not.
+    for _ in range(_MOST_CROSSINGS):
+        starts = list(_without_doubt(objective, best.end.coef))
+        last, best = best, best_of(best, [partial(climb, own) for own in starts], _loss, 1e-9)
+        if best is last:
+            break
     return best.end
 
 
@@ -73,8 +82,6 @@ def _crossings(objective: Objective, best: _Peak, other: _Peak) -> list[tuple[Fl
     Unlike single coefficients, these do not depend on the coding.
     """
     apart = other.end.coef - best.end.coef
-    if (np.abs(apart) <= 1e-3 * np.sqrt(best.covariance.diagonal())).all():
-        return []
 
     def disputed(block: Block) -> Cells:
         variances = np.minimum(block.quadratic(best.covariance), block.quadratic(other.covariance))
@@ -89,6 +96,24 @@ def _crossings(objective: Objective, best: _Peak, other: _Peak) -> list[tuple[Fl
     rows = rows[distinct.independent][:_MOST_CROSSINGS]
     pulls = rows @ spread
     return list(zip(rows, np.linalg.solve(pulls @ rows.T, pulls), strict=True))
+
+
+def _without_doubt(objective: Objective, coef: Floats) -> Floats:
+    """Return a start for each row of high leverage, at which it is too certain to have any."""
+    inverse = orthogonalize(objective(coef, True).hessian).inverse()
+
+    def doubted(block: Block) -> Cells:
+        variances = block.quadratic(inverse)
+        leverage = variances * objective.likelihood.scores(block, coef, None).information
+        # A row with a coefficient of its own keeps a leverage of one.
+        (chosen,) = np.nonzero((leverage > 0.51) & (leverage < 1 - 1e-9))
+        variances, leverage = variances[chosen], leverage[chosen]
+        without_it = np.log(variances / (1 - leverage))
+        moves = np.copysign(without_it + 5, block.dot(coef)[chosen]) / variances
+        starts = coef + moves[:, None] * (block.toarray(chosen) @ inverse)
+        return Cells.of(starts, -without_it, without_it, _MOST_DOUBTED)
+
+    return objective.reduce(doubted).rows
 
 
 def _loss(peak: _Peak) -> float:
