@@ -118,7 +118,7 @@ class _Problem:
         objective = partial(self.evaluate, restricted)
         tolerance = tolerances.REML_DECREASE_WHEN_SMALL if self.is_small else None
         optimum = search.minimize(objective, parameters, parameters.start, tolerance)
-        optimum, is_only = self._lowest(objective, optimum, tolerance)
+        optimum, is_only = self._lowest(objective, parameters.start, optimum, tolerance)
         solution: _Solution = optimum.evaluation.state
         satterthwaite = None
         if parameters.terms:
@@ -145,10 +145,11 @@ class _Problem:
         )
 
     def _lowest(
-        self, objective: search.Objective, best: Optimum, tolerance: float | None
+        self, objective: search.Objective, origin: Floats, best: Optimum, tolerance: float | None
     ) -> tuple[Optimum, bool]:
-        known = self.parameters, self.products
-        return restarts.lowest(objective, *known, best, tolerance, self.is_small)
+        parameters, products = self.parameters, self.products
+        thorough = restarts.are_few(self.is_small, products)
+        return restarts.lowest(objective, parameters, products, origin, best, tolerance, thorough)
 
     def _ml_criterion(self, start: System, is_only: bool) -> float:
         """Return the minimum under ML. On large data, REML's point is all but there already.
@@ -161,9 +162,11 @@ class _Problem:
             optimum = search.minimize(objective, self.parameters, start.point, tolerance)
         except (ConvergenceError, DataError):  # with few rows to spare, ML can have no maximum
             return np.nan
-        points = optimum.point, start.point, tolerances.ML_NEAR_REML
-        if not (is_only and restarts.is_near(self.parameters, self.products, *points)):
-            optimum, _ = self._lowest(objective, optimum, tolerance)
+        is_alike = not restarts.are_few(self.is_small, self.products) or restarts.is_near(
+            self.parameters, self.products, optimum.point, start.point, tolerances.ML_NEAR_REML
+        )
+        if not (is_only and is_alike):
+            optimum, _ = self._lowest(objective, start.point, optimum, tolerance)
         return search.last_step(optimum).evaluation.value
 
     def _satterthwaite(self, restricted: bool, optimum: Optimum) -> tuple[Floats, Floats]:

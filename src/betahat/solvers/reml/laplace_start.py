@@ -18,7 +18,7 @@ from betahat.solvers.reml.laplace_criterion import Criterion
 from betahat.solvers.reml.laplace_mode import Effects, Problem, WorkingModel, find_mode
 from betahat.solvers.reml.laplace_refusals import refuse_exact_fit, unsettled
 from betahat.solvers.reml.parameters import Parameters
-from betahat.solvers.reml.restarts import lowest
+from betahat.solvers.reml.restarts import are_few, lowest
 from betahat.solvers.reml.structure import Structure, penalty_roots, working_roots
 from betahat.solvers.reml.system import System
 from betahat.solvers.start import column_scales, nearest_constant, sample_and_span
@@ -112,7 +112,8 @@ def working_variances(
         objective = partial(near.criterion, parameters, dispersion)
         best = search.minimize(objective, parameters, parameters.start, tolerance)
         if restarts_for is not None:
-            are_few = is_small(restarts_for)
-            best, _ = lowest(objective, parameters, near.products, best, tolerance, are_few)
+            products, origin = near.products, parameters.start
+            thorough = are_few(is_small(restarts_for), products)
+            best, _ = lowest(objective, parameters, products, origin, best, tolerance, thorough)
         return best.point
     return parameters.start

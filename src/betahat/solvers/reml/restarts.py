@@ -20,25 +20,34 @@ from betahat.solvers.reml.products import Products
 from betahat.solvers.reml.search import Evaluation, Objective, Optimum, minimize
 
 
+def are_few(is_small: bool, products: Products) -> bool:
+    """Whether there are so few rows or levels that every start is worth a search."""
+    return is_small or products.structure.size <= limits.RESTARTED_EFFECTS
+
+
 def lowest(
     objective: Objective,
     parameters: Parameters,
     products: Products,
+    origin: Floats,
     best: Optimum,
     tolerance: float | None,
-    is_small: bool,
+    thorough: bool,
 ) -> tuple[Optimum, bool]:
-    """Search again from other starts, and say whether every search came back to the one given."""
+    """Search again from other starts, and say whether every search came back to `best`.
+
+    That was reached from `origin`, so unless they are `thorough`, a search near there is back too.
+    """
     gain, first, n_elsewhere = tolerances.REML_ROUGH, best, 0
+    ends = [first.point] if thorough else [first.point, origin]
 
     def is_back(point: Floats) -> bool:
-        return is_near(parameters, products, point, first.point, tolerances.SAME_BASIN)
+        return any(is_near(parameters, products, point, end, tolerances.SAME_BASIN) for end in ends)
 
     def until_back(point: Floats) -> Evaluation:
         return first.evaluation if is_back(point) else objective(point)
 
-    are_few = is_small or products.structure.size <= limits.RESTARTED_EFFECTS
-    starts = list(_starts(parameters, are_few))
+    starts = list(_starts(parameters, thorough))
     for start in track(starts, len(starts), "Searching from other starts"):
         n_elsewhere += 1
         # It may run off towards an exact fit, or to where the equations have no solution.
@@ -51,13 +60,13 @@ def lowest(
 
 
 def is_near(
-    parameters: Parameters, products: Products, point: Floats, minimum: Floats, ratio: float
+    parameters: Parameters, products: Products, point: Floats, end: Floats, ratio: float
 ) -> bool:
     """Whether no level's fit has a variance over `ratio` times apart, and the penalties agree."""
     logs = parameters.penalties
-    if not np.allclose(point[logs], minimum[logs], rtol=tolerances.SAME_PENALTY, atol=0):
+    if not np.allclose(point[logs], end[logs], rtol=tolerances.SAME_PENALTY, atol=0):
         return False
-    roots = zip(parameters.factor_roots(point), parameters.factor_roots(minimum), strict=True)
+    roots = zip(parameters.factor_roots(point), parameters.factor_roots(end), strict=True)
     for (root, other), own in zip(roots, products.own, strict=True):
         noise = np.eye(len(own)) / own.trace().max()  # in the level that is known best
         ratios = linalg.eigvalsh(root @ root.T + noise, other @ other.T + noise)
@@ -66,12 +75,12 @@ def is_near(
     return True
 
 
-def _starts(parameters: Parameters, are_few: bool) -> Iterator[Floats]:
+def _starts(parameters: Parameters, thorough: bool) -> Iterator[Floats]:
     """Yield starts: variances large, small or correlated, and each smooth bent alone."""
     far, n_smooths = tolerances.LOG_PENALTY_STEP, len(parameters.roots)
     yield parameters.scaled_start(far)
     yield parameters.scaled_start(-far)
-    if not are_few:
+    if not thorough:
         return
     for sign in (1, -1) if any(term.width > 1 for term in parameters.terms) else ():
         start = parameters.scaled_start(-far)
