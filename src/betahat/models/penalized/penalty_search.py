@@ -115,6 +115,8 @@ class Search:
         """
         path, end = _Path.of(largest, ratio), largest * _ALMOST_NONE
         error, std_error, _ = self.tried[self.best()]
+        if self._is_exact(error, path):
+            return
         with suppress(ConvergenceError):  # as when classes are separated
             there = next(self.solver.trace(np.array([end])))
             goal = (1 + _LEAST_GAIN) * self._pooled(there.errors)[0]
@@ -129,12 +131,16 @@ class Search:
             error, is_last = self.tried[best].error, best == min(self.tried)
             if not is_last and not (may_rise and best == max(self.tried)):
                 break
-            if error <= tolerances.PATH_EXACT_FIT * self.tried[path.largest].error < np.inf:
+            if self._is_exact(error, path):
                 break
             further = self._spaced(_EXTENSION) * (1 if is_last else -1)
             self.run(path.at(path.places(best) + further), may_stop=True)
             if self.tried[self.best()].error >= (1 - _LEAST_GAIN) * error:
                 break
+
+    def _is_exact(self, error: float, path: _Path) -> bool:
+        """Whether an error is that of a perfect fit, below which only rounding would choose."""
+        return bool(error <= tolerances.PATH_EXACT_FIT * self.tried[path.largest].error < np.inf)
 
     def _spaced(self, n_steps: int) -> Ints:
         """Return places after the first, up to the last, that are about `spacing` apart."""
