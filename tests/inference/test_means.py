@@ -328,3 +328,15 @@ def test_the_summary_lists_the_values_that_at_averages_over():
     found = bh.means(fit, SEATS, "US", at={"Price": [90, 120], "ShelveLoc": ["Bad", "Good"]})
     facts = dict(found.summary().facts)
     assert facts["Balanced over"] == "Urban, ShelveLoc (Bad, Good), Price (90, 120)"
+
+
+def test_at_sets_a_date_by_a_date_and_not_by_a_number():
+    days = np.arange(len(SEATS))
+    data = SEATS.with_columns(opened=np.datetime64("2020-01-01") + days, days=days)
+    by_date, by_days = (bh.ols(f"Sales ~ US + {name}", data) for name in ("opened", "days"))
+    assert_allclose(
+        bh.means(by_date, data, "US", at={"opened": "2020-02-01"}).tidy()["estimate"],
+        bh.means(by_days, data, "US", at={"days": 31}).tidy()["estimate"],
+    )
+    with pytest.raises(bh.BetahatError, match="dates, not 2020"):
+        bh.means(by_date, data, "US", at={"opened": 2020})

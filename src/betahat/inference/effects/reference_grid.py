@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from math import prod
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -343,6 +344,9 @@ def _numbers(design: Encoding, name: str, given: object) -> Floats:
     refusal = DataError(
         f"at[{name!r}] must be one or more finite {field.kind}s, not {quoted(given)}."
     )
+    # NumPy would take a number, such as a year, for microseconds since 1970.
+    if field.kind == "date" and any(isinstance(value, Real) for value in listed):
+        raise DataError(f"{refusal} Write one as in '2020-01-31'.")
     try:
         if field.kind == "date":
             elapsed = np.array(listed, "datetime64[us]") - np.datetime64(0, "us")
