@@ -111,7 +111,8 @@ class _Problem:
         deviance = max(squares - dual @ effects - penalty, 0.0)
         system = replace(system)  # without its inverses, which crossed factors make large
         solution = _Solution(system, effects, fixed, float(dispersion), squares, float(deviance))
-        return Evaluation(float(value), gradient, curvature, derivatives, solution)
+        is_hessian = restricted and not parameters.terms
+        return Evaluation(float(value), gradient, curvature, derivatives, solution, is_hessian)
 
     def fit(self, restricted: bool) -> Estimate:
         parameters, structure = self.parameters, self.products.structure
