@@ -215,3 +215,25 @@ def test_skewed_errors_of_one_spread_are_not_refused():
         x, z, w = rng.normal(size=(3, 300))
         rows = {"x": x, "z": z, "w": w, "y": np.exp(x + 0.7 * rng.lognormal(size=300))}
         assert "fitted_y" in bh.ols("log(y) ~ x + z + w", rows).augment(pl.DataFrame(rows))
+
+
+@pytest.mark.parametrize("response", ["log(y)", "log10(y)", "I(2 * (y + 3/8)^0.5)"])
+def test_a_new_level_gets_the_mean_over_the_effects_that_it_might_have(response):
+    rng, g = np.random.default_rng(0), np.arange(600) % 40
+    x, (a, b) = rng.normal(size=600), rng.normal(size=(2, 40))
+    forward, inverse = TRANSFORMS[response]
+    z = 6 + x / 4 + a[g] / 2 + (a + b)[g] * x / 8 + rng.normal(size=600) / 8
+    rows = {"y": inverse(z), "x": x, "g": g}
+    fit = bh.mixed(f"{response} ~ x + (x | g)", rows)
+    residuals = forward(rows["y"]) - fit.predict(rows)
+    table = fit.variances()
+    (first, second, _), correlation = table["std_dev"], table["correlations"][1][0]
+    new = {"x": np.array([-1.0, 2.0, 2.0]), "g": [99, 99, 3]}
+    spread = first**2 + 2 * correlation * first * second * new["x"] + (second * new["x"]) ** 2
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    centres = fit.predict(new)[:, None] + np.sqrt(spread * [1, 1, 0])[:, None] * nodes
+    expected = inverse(centres[..., None] + residuals).mean(axis=2) @ weights / weights.sum()
+    assert_allclose(fit.predict(new, scale="original"), expected, rtol=1e-8)
+    assert_allclose(fit.augment(new)["fitted_y"], expected, rtol=1e-8)
+    interval = fit.predict_interval(new, "prediction", scale="original")
+    assert_allclose(interval["estimate"], expected, rtol=1e-8)

@@ -179,6 +179,8 @@ FITS = {
     "lump": lambda: bh.ols("y ~ x + g + C(k)", rows(), lump=25),
     "impute, absorbed": lambda: bh.ols("y ~ x | g", gappy(), impute=True),
     "mixed": lambda: bh.mixed("y ~ x + (x | g) + (1 | h:flag)", rows()),
+    "mixed, logged": lambda: bh.mixed("log10(y) ~ 1 + (x | g) + (1 | h:flag)", rows()),
+    "mixed, root": lambda: bh.mixed("I(2 * sqrt(y)) ~ x + (1 | g)", rows()),
     "gam": lambda: bh.gam("y ~ s(x, k=5) + s(z, k=5, cyclic=TRUE) + g", rows()),
     "iv": lambda: bh.iv("y ~ g | x ~ grade", rows()),
     "quantiles": lambda: bh.quantile("y ~ x + g", rows(), tau=[0.25, 0.5]),

@@ -27,6 +27,12 @@ class InverseTransform(NamedTuple):
         index = next(k for k, step in enumerate(self.steps) if step.curve != "line")
         return self.steps[:index], self.steps[index], self.steps[index + 1 :]
 
+    @property
+    def rate(self) -> float:
+        """What a change in the expression is multiplied by on its way into the nonlinear step."""
+        before, curved, _ = self.split()
+        return float(np.prod([step.rate for step in (*before, curved)]))
+
 
 @lru_cache(maxsize=64)
 def inverse_of(expr: Expr) -> InverseTransform | None:

@@ -17,6 +17,7 @@ from betahat.design import Block, Rows, Scorer, Unseen
 from betahat.design.variables import Variable
 from betahat.formula import Expr, Name
 from betahat.formula.inverses import InverseTransform, apply_inverse, inverse_of
+from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Columns, Model, has_classes
 from betahat.results.uneven_spread import MOST_ERROR, Residuals, is_uneven
 
@@ -36,24 +37,39 @@ class InOriginalUnits(Model):
     inverse: InverseTransform
 
     def score(self, block: Block) -> Floats:
-        return self.mean_of(self.transformed.score(block))
+        model = self.linear_mixed
+        spread = model.random.joint.spreads(block).sum(axis=0) if model else 0.0
+        return self.mean_of(self.transformed.score(block), spread)
+
+    @property
+    def linear_mixed(self) -> LinearModel | None:
+        """The model, if a new level adds a normal effect to it, which no residual shows."""
+        model = self.transformed
+        return (
+            model
+            if has_coefficients(model) and model.has("random") and model.is_normal_linear
+            else None
+        )
 
     @property
     def tau(self) -> float | None:
         return self.transformed.tau
 
-    def mean_of(self, fitted: Floats) -> Floats:
-        """Turn predictions of the transformed column into means, or quantiles, of the column."""
+    def mean_of(self, fitted: Floats, spread: Floats | float = 0.0) -> Floats:
+        """Turn predictions of the transformed column into means, or quantiles, of the column.
+
+        `spread` is the variance of a normal error that rows have beside their residuals.
+        """
         inverse = self.inverse
         if inverse.is_linear or self.tau:
             return apply_inverse(inverse.steps, fitted)
         before, curved, after = inverse.split()
         assert self.transformed.smearing is not None
         shift, variance = self.transformed.smearing
-        centre = apply_inverse(before, fitted + shift)
         if curved.curve == "square":
-            return apply_inverse(after, centre**2 + variance)
-        return apply_inverse((curved, *after), centre)
+            centre = apply_inverse(before, fitted + shift)
+            return apply_inverse(after, centre**2 + variance + inverse.rate**2 * spread)
+        return apply_inverse(inverse.steps, fitted + shift + inverse.rate / 2 * spread)
 
     def scorer(self, unseen: Unseen = None) -> Scorer:
         return self.transformed.scorer(unseen)._replace(compute=self.score)
@@ -161,8 +177,7 @@ def smeared_on(model: Model, rows: Rows) -> Model:
 
 
 def _smearing(model: Model, rows: Rows, inverse: InverseTransform) -> tuple[float, float]:
-    before, curved, _ = inverse.split()
-    rate = float(np.prod([step.rate for step in (*before, curved)]))
+    curved, rate = inverse.split()[1], inverse.rate
     design, n_rows = rows.design, rows.census.n_rows
 
     def sums(block: Block) -> tuple[Floats, list[float], Residuals | None]:

@@ -35,7 +35,7 @@ def interval_columns(
         warn(*model.caveats, kind="weak_instruments")
     is_prediction = kind == "prediction" or (kind is None and model.is_least_squares)
     if is_prediction:
-        values = _prediction_intervals(model, data, level, unseen)
+        values = _prediction_intervals(model, original, data, level, unseen)
     else:
         size = 3 * (len(model.mean_labels) or 1)
         bounds, n_rows = partial(confidence_bounds, model, level), model.census.n_rows
@@ -44,7 +44,7 @@ def interval_columns(
     _warn_of_lost_intervals(model, values)
     if isinstance(original, InOriginalUnits):
         median, *ends = apply_inverse(original.inverse.steps, values)
-        centre = original.mean_of(values[0]) if is_prediction else median
+        centre = values[0] if is_prediction else median
         values = np.array([centre, np.minimum(*ends), np.maximum(*ends)])
     suffixes = [f"_{label_text(label)}" for label in model.mean_labels] or [""]
     names = [name + suffix for suffix in suffixes for name in _COLUMNS]
@@ -146,7 +146,10 @@ def _satterthwaite_bounds(
     return link_bounds(model, block, np.sqrt(squares))
 
 
-def _prediction_intervals(model: LinearModel, data: object, level: float, unseen: Unseen) -> Floats:
+def _prediction_intervals(
+    model: LinearModel, original: Model, data: object, level: float, unseen: Unseen
+) -> Floats:
+    """Return the mean that `original` predicts, and the ends on the scale of `model`."""
     way_out = "Use kind='confidence' for the uncertainty of the prediction itself."
     model.require("A prediction interval", "normal_errors", way_out=way_out)
     design, source, name = model.design, as_source(data), model.design.roles.weights
@@ -168,6 +171,10 @@ def _prediction_intervals(model: LinearModel, data: object, level: float, unseen
             raise DataError(f"The weight {name!r} is negative in {row}. Correct the column.")
         return prediction_bounds(model, level, block, np.abs(weights))  # of a negative zero
 
+    def compute(block: Block) -> Floats:
+        values = bounds(block)
+        return values if original is model else np.vstack([original.score(block), values[1:]])
+
     names = list(dict.fromkeys([*design.inputs, *filter(None, [name])]))
     with open_for(design, source, names) as table:
-        return Scorer(design, bounds, 3, unseen, n_trained=model.census.n_rows).gather(table)
+        return Scorer(design, compute, 3, unseen, n_trained=model.census.n_rows).gather(table)

@@ -15,6 +15,7 @@ from betahat.design.layout import Placed, place_terms
 from betahat.design.variables import Variable
 from betahat.families.loss import SeparatingDirection
 from betahat.results.linear_model import LinearModel
+from betahat.results.random_effects import TermEffects
 from betahat.results.sql.arithmetic import FAR, extreme
 from betahat.results.sql.expressions import Translator
 from betahat.results.sql.query import Operand, Query, Sql
@@ -200,14 +201,33 @@ def _open_shift(terms: DesignSql, model: LinearModel) -> Sql | None:
 
 
 def _random_effects(terms: DesignSql, model: LinearModel) -> Iterator[Sql]:
+    for grouping, effects, columns in _random_terms(terms, model):
+        for column, estimates in zip(columns, effects.estimates, strict=True):
+            yield terms.query.sql("b * x", b=terms.by_group(grouping, estimates, 0.0), x=column)
+
+
+def new_level_variance(terms: DesignSql, model: LinearModel) -> Sql:
+    """Give the variance of what new levels add to a row: the sum of `JointErrors.spreads`."""
+    query, parts = terms.query, []
+    for grouping, effects, columns in _random_terms(terms, model):
+        is_new = query.step(terms.by_group(grouping, np.zeros(len(grouping)), 1.0))
+        z = [query.step(query.sql("x * y", x=is_new.copy(), y=column.copy())) for column in columns]
+        for (j, k), value in np.ndenumerate(effects.covariance):
+            parts.append(query.sql("b * x * y", b=float(value), x=z[j].copy(), y=z[k].copy()))
+    return query.total(parts)
+
+
+def _random_terms(
+    terms: DesignSql, model: LinearModel
+) -> Iterator[tuple[Grouping, TermEffects, list[Sql]]]:
+    """Yield each random term's levels and effects, and the columns that the effects multiply."""
     design, query = model.design, terms.query
     for term, effects in zip(design.random, model.random.terms, strict=True):
         columns = [query.number(1.0)] * term.intercept
         for slope in place_terms(design.variables, term.slopes, False):
             with naming(f"The term {slope.name!r}", query):
                 columns += [terms.term(slope, unit) for unit in np.eye(len(slope.columns))]
-        for column, estimates in zip(columns, effects.estimates, strict=True):
-            yield query.sql("b * x", b=terms.by_group(term.grouping, estimates, 0.0), x=column)
+        yield term.grouping, effects, columns
 
 
 def _with_fixed_effects(terms: DesignSql, model: LinearModel, parts: list[Sql]) -> Sql:

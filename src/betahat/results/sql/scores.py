@@ -146,10 +146,19 @@ def _in_original_units(query: Query, model: InOriginalUnits, fitted: Sql) -> Sql
     before, curved, after = model.inverse.split()
     assert model.transformed.smearing is not None
     shift, variance = model.transformed.smearing
-    centre = undo(before, query.sql("x + shift", x=fitted, shift=shift))
-    if curved.curve == "square":
-        return undo(after, query.sql("x * x + variance", x=centre, variance=variance))
-    return undo((curved, *after), centre)
+    is_square, rate = curved.curve == "square", model.inverse.rate
+
+    def with_spread(value: Sql) -> Sql:
+        if (mixed := model.linear_mixed) is None:
+            return value
+        spread = predictors.new_level_variance(_terms(query, mixed), mixed)
+        return query.sql("x + b * y", x=value, b=rate**2 if is_square else rate / 2, y=spread)
+
+    shifted = query.sql("x + shift", x=fitted, shift=shift)
+    if is_square:
+        square = query.sql("x * x + variance", x=undo(before, shifted), variance=variance)
+        return undo(after, with_spread(square))
+    return undo(model.inverse.steps, with_spread(shifted))
 
 
 def _probabilities(query: Query, model: Model) -> list[Sql]:
