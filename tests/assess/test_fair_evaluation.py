@@ -188,3 +188,16 @@ def test_rows_of_one_time_stay_together(share, n_held):
 def test_a_split_by_time_refuses(times, options, words):
     with pytest.raises(bh.BetahatError, match=words):
         bh.split(pl.DataFrame({"t": times}), time="t", **options)
+
+
+def test_with_trials_each_deviance_says_what_it_is_of():
+    doses = pl.DataFrame({"dose": [1, 2, 3, 4], "dead": [1, 5, 6, 9], "n": 10})
+    fit = bh.glm("dead ~ dose", doses, "binomial", trials="n")
+    found = bh.evaluate(fit, doses)
+    single = doses.join(pl.DataFrame({"k": range(10)}), how="cross")
+    each = sm.Logit((single["k"] < single["dead"]).to_numpy(), sm.add_constant(single["dose"]))
+    assert_allclose(found.metrics["deviance_explained"], each.fit(disp=False).prsquared)
+    assert_allclose(found.metrics["deviance"], fit.deviance / 40)
+    lines = dict(found.summary().closing)
+    assert lines["Mean deviance"].endswith("(of the rows' totals, per trial)")
+    assert "of single trials" in lines["Deviance explained"]

@@ -256,3 +256,8 @@ def test_a_weighted_intraclass_correlation_says_whose_it_is():
 def test_compare_says_where_a_list_of_formulas_goes():
     with pytest.raises(bh.BetahatError, match="as models="):
         bh.compare(["y ~ x", "y ~ x + (1 | site)"], TRIAL)
+
+
+def test_contributions_name_a_random_slope_without_an_intercept():
+    found = fitted("y ~ x + (1 | site) + (0 + x | site)").contributions(TRIAL)
+    assert found.columns[-2:] == ["(1 | site)", "(0 + x | site)"]

@@ -279,3 +279,11 @@ def test_held_out_rows_are_judged_by_the_pinball_loss():
 def test_a_bad_tau_is_refused(tau):
     with pytest.raises(bh.BetahatError, match="tau"):
         bh.quantile(ENGEL, standard_table("engel"), tau=tau)
+
+
+@pytest.mark.filterwarnings("error")
+def test_cross_validation_does_not_warn_of_standard_errors():
+    rows = dict(zip("xy", np.random.default_rng(0).normal(size=(2, 60)), strict=True))
+    with pytest.warns(bh.BetahatWarning, match="standard errors"):
+        bh.quantile("y ~ x", rows, tau=0.97)
+    assert "standard errors" not in str(bh.cross_validate("y ~ x", rows, "quantile", tau=0.97))

@@ -152,3 +152,10 @@ def test_a_label_also_names_the_baseline_of_a_filled_column():
     data = {"y": np.sin(x), "x": np.where(x % 3, x, np.nan)}
     shown = str(bh.table([bh.ols("y ~ x", data, impute=True)], labels={"x": "Age"}))
     assert "Baselines: Age is known." in shown
+
+
+def test_a_gam_has_its_r_squared():
+    auto = bh.example("auto")
+    fit = bh.gam("mpg ~ s(weight) + year", auto)
+    expected = 1 - np.var(auto["mpg"].to_numpy() - fit.predict(auto)) / auto["mpg"].var(ddof=0)
+    assert re.search(rf"R² +{expected:.3f}", str(bh.table([fit])))

@@ -211,6 +211,7 @@ def evaluate(
             deviance_name=deviance.name if deviance else None,
             scale_name=scale_name,
             counts=roles.counts,
+            has_trials=bool(roles.trials),
         )
         if has_classes(model) and isinstance(sums, ClassificationSums):
             found = _with_class_metrics(found, model, sums, is_guess, costs)

@@ -62,6 +62,7 @@ class Evaluation(Displayed):
     deviance_name: str | None = None  # which deviance `metrics` has
     scale_name: str | None = None  # what the errors are of, if not the formula's left side
     counts: str | None = None  # the column of counts, if one was used
+    has_trials: bool = False
     by: str | None = None
     groups: Mapping[Label, "Evaluation"] = field(default_factory=dict)  # for each value of `by`
     has_offset: bool = False  # which the measures of what is explained then allow for
@@ -193,10 +194,16 @@ class Evaluation(Displayed):
             texts["auc"] = dict(self.roc.summary().facts)["AUC"]
         elif self.class_aucs:
             texts["auc"] += " (mean of each class against the rest)"
+        remarks: dict[str, list[str]] = {"deviance": [], "deviance_explained": []}
+        if self.has_trials:
+            remarks["deviance"].append("of the rows' totals, per trial")
+            remarks["deviance_explained"].append("of single trials, not of the rows' totals")
         if self.has_offset:
             texts.pop("r_squared", None)  # which would credit the model with its offset
-            if "deviance_explained" in texts:
-                texts["deviance_explained"] += " (against the offset alone)"
+            remarks["deviance_explained"].append("against the offset alone")
+        for name, own in remarks.items():
+            if own and name in texts:
+                texts[name] += f" ({'; '.join(own)})"
         return {name: (titles[name], text) for name, text in texts.items()}
 
     def _balance_grids(self) -> list[Grid]:

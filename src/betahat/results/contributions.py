@@ -128,7 +128,7 @@ def group_effect_names(design: Encoding) -> list[str]:
     """Name what `group_effects` yields. Of absorbed effects, only the sum is identified."""
     names = []
     for term in design.random:
-        varying = ("1" if name == "Intercept" else name for name in design.effect_names(term))
+        varying = [str(int(term.intercept)), *design.effect_names(term)[term.intercept :]]
         names.append(f"({' + '.join(varying)} | {term.grouping.name})")
     absorbed = " + ".join(factor.name for factor in design.absorbed)
     return [*names, absorbed] if absorbed else names

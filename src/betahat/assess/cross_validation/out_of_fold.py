@@ -73,6 +73,14 @@ class CvResult(NamedTuple):
     some_separated: bool  # whether the fit to some fold's training rows was separated
 
 
+# Kinds of warning about the coefficients' standard errors, which cross-validation does not use.
+_ABOUT_ERRORS = frozenset(
+    {"no_density", "borrowed_density", "tied_quantile", "extreme_quantile"}
+    | {"few_clusters", "matched_clusters", "untestable", "cancelled_scores", "full_leverage"}
+    | {"zero_variance", "zero_joint_variance", "no_design_df", "sampling_units"}
+)
+
+
 class _FitLog(NamedTuple):
     """What the fits have reported so far."""
 
@@ -199,7 +207,7 @@ def _run_repeat(task: CvTask, repeat: int, log: _FitLog) -> list[RepeatResult]:
         for fold in track(wanted, len(wanted), f"Refitting {candidate.spec.model}"):
             with collecting_warnings() as messages:
                 held = _refit(task, assigned, fold, folds.seeds[repeat], fold_scorer, log)
-            log.by_fit.append(messages)
+            log.by_fit.append([own for own in messages if own.kind not in _ABOUT_ERRORS])
             if held:
                 yield fold, held
 

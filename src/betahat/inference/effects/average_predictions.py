@@ -55,8 +55,8 @@ def require_scale(model: LinearModel, scale: str, choices: Collection[str]) -> N
     if scale == "ratio" and is_logarithm(response := model.design.response.expr):
         raise BetahatError(
             f"A ratio of values of {response.text} would change with the units of the response. "
-            "Leave scale= out: a difference of logs is the log of a ratio, and after log(y) "
-            "pairs().tidy(exponentiate=True) gives that ratio."
+            "Leave scale= out: a difference of logs is the log of a ratio. For ratios of geometric "
+            "means, fit the natural log(y) and use means(...).pairs().tidy(exponentiate=True)."
         )
 
 

@@ -83,6 +83,7 @@ class GamModel(LinearModel):
         found["deviance_explained"] = float(1 - left)
         if self.is_normal_linear:
             df_null = self.nobs - self.design.intercept
+            found["r_squared"] = found["deviance_explained"]
             found["adj_r_squared"] = float(1 - left * df_null / self.df_residual)
 
         found |= spread_statistics(family, self.dispersion, self.is_normal_linear)
@@ -113,7 +114,7 @@ class GamModel(LinearModel):
         df = f"on {self.df_residual:,.1f} degrees of freedom"
         explained = f"{found['deviance_explained']:.1%}"
         if self.is_normal_linear:
-            r_squared = f"{number(found['deviance_explained'])}, adjusted "
+            r_squared = f"{number(found['r_squared'])}, adjusted "
             lines = [
                 ("Residual SD", f"{number(found['sigma'])} {df}"),
                 ("R²", r_squared + number(found["adj_r_squared"])),
