@@ -101,3 +101,15 @@ def test_a_shuffled_predictor_makes_other_rows(model, response, column):
         bh.bootstrap(fit, shuffled, replicates=2)
     assert not bh.evaluate(fit, shuffled).on_training_rows
     assert bh.evaluate(fit, mixed().reverse()).on_training_rows
+
+
+@pytest.mark.parametrize("statistic", [None, lambda fit: fit.coef])
+def test_a_time_series_is_not_drawn_row_by_row(statistic):
+    rng = np.random.default_rng(0)
+    x, y = (np.convolve(own, np.ones(20), "valid") for own in rng.normal(size=(2, 619)))
+    rows = {"x": x, "y": y}
+    fit = bh.ols("y ~ x", rows, vcov="HAC")
+    by_rows = bh.bootstrap(bh.ols("y ~ x", rows), rows, replicates=50).tidy()
+    assert by_rows["std_error"][1] < fit["x"]["std_error"] / 2
+    with pytest.raises(bh.BetahatError, match="serial correlation"):
+        bh.bootstrap(fit, rows, statistic=statistic)

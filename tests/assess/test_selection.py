@@ -177,3 +177,21 @@ def test_a_selection_knows_its_rows_when_a_term_not_chosen_had_gaps():
     assert rows["hat"][:20].isna().all() and rows["resid"].notna().all()
     assert bh.evaluate(chosen, cars).on_training_rows
     assert not bh.evaluate(chosen, cars[:300]).on_training_rows
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian", "gaussian"])
+@pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
+def test_the_units_of_precisions_do_not_choose_the_terms(family, unit):
+    rng = np.random.default_rng(3)
+    rows = dict(zip("abcd", rng.normal(size=(4, 300)), strict=True))
+    claims = rng.integers(1, 60, 300)
+    rows["y"] = rng.gamma(claims, np.exp(0.2 * rows["a"]) / claims)
+    rows |= {"w": claims * unit, "mean_one": claims / claims.mean()}
+    options = {"family": family, "link": "log"}
+    path = bh.selection_path(
+        "y ~ a + b + c + d", rows, "glm", criterion="bic", weights="w", **options
+    )
+    assert path.fit.formula == "y ~ a"  # the rest are noise
+    ends = [bh.glm(f, rows, weights="mean_one", **options) for f in ("y ~ a + b + c + d", "y ~ a")]
+    shown = path.tidy()["bic"]
+    assert_allclose(shown[0] - shown[-1], ends[0].bic - ends[1].bic, rtol=1e-6)

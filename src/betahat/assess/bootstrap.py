@@ -294,6 +294,11 @@ def _require_resamplable(model: Model) -> None:
             "bootstrap does not draw within strata, so it would misstate this survey's errors. Use "
             "the fit's own, which follow the design."
         )
+    if has_coefficients(model) and model.has("wald") and model.wald.lags:
+        raise BetahatError(
+            "bootstrap draws rows one by one, which loses the serial correlation that HAC errors "
+            "allow for. Use the fit's own, or refit with cluster= on long spans of time."
+        )
     clusters = model.design.roles.clusters
     if len(clusters) > 1:
         raise BetahatError(

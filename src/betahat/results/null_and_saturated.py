@@ -58,6 +58,20 @@ def log_likelihood_by_deviance(rows: Rows, model: LinearModel) -> Callable[[floa
     return at
 
 
+def mean_copies(rows: Rows, model: LinearModel) -> float:
+    """Return how many rows the likelihood takes a row for, on average, by its precision.
+
+    R's gamma and inverse Gaussian likelihoods take weights as copies, though the fits do not.
+    """
+    if not (
+        rows.design.roles.weights and model.has("family") and model.family.estimates_dispersion
+    ):
+        return 1.0
+    tally = tally_response(without_terms(rows), model.family_likelihood, whole_counts=False)
+    nobs = rows.census.nobs
+    return 1 / (nobs * model.family.fitted_dispersion(1.0, nobs, tally.total_weight))
+
+
 def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
     shares = [each for each in sums if callable(each)]
     found = iter(plain.reduce(lambda block: tuple(f(block) for f in shares)) if shares else ())

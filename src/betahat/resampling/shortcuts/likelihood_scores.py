@@ -17,7 +17,7 @@ from betahat.resampling.shortcuts.submodels import SubmodelFit, Submodels, can_s
 from betahat.resampling.shortcuts.subset_scores import coded, keeps_its_columns
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import has_classes
-from betahat.results.null_and_saturated import log_likelihood_by_deviance
+from betahat.results.null_and_saturated import log_likelihood_by_deviance, mean_copies
 
 
 class LikelihoodScorer:
@@ -29,6 +29,7 @@ class LikelihoodScorer:
         self._are_nested = keeps_its_columns(rows.design)
         self._submodels: Submodels | None = None
         self._log_likelihood: Callable[[float], float] = float
+        self._copies = 0.0  # which divides each likelihood; learned from the first fit
         self._peaks: dict[Subset, SubmodelFit] = {}  # of the subsets last scored
         # For each change of terms, the last subset that it led to, and its deviance.
         self._last: dict[Subset, tuple[Subset, float]] = {}
@@ -91,7 +92,7 @@ class LikelihoodScorer:
 
     def _score(self, deviance: float, rank: int) -> Score:
         assert self._submodels is not None
-        misfit = -2 * self._log_likelihood(deviance) if deviance >= 0 else -np.inf
+        misfit = -2 * self._log_likelihood(deviance) / self._copies if deviance >= 0 else -np.inf
         return Score(deviance, rank, misfit, _separates(self._submodels.model, deviance))
 
     def _refitted(self, subset: Subset) -> Score:
@@ -99,7 +100,7 @@ class LikelihoodScorer:
             design = self._rows.design
             return Score(np.nan, with_terms(design, coded(design, subset)).width, np.nan)
         # With no residuals, an estimated dispersion is zero and the likelihood has no bound.
-        misfit = -2 * model.mle.log_likelihood if model.dispersion > 0 else np.nan
+        misfit = -2 * model.mle.log_likelihood / self._copies if model.dispersion > 0 else np.nan
         return Score(model.deviance, model.rank, misfit, _separates(model, model.deviance))
 
     def _fit(self, subset: Subset) -> LinearModel | None:
@@ -110,6 +111,7 @@ class LikelihoodScorer:
         except ConvergenceError:
             return None
         if has_coefficients(model) and model.has("mle") and not np.isnan(model.mle.log_likelihood):
+            self._copies = self._copies or mean_copies(self._rows, model)
             return model
         raise no_likelihood("sampling weights" if model.has_sampling_weights else model.title)
 
