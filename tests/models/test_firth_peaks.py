@@ -62,3 +62,14 @@ def test_the_peak_does_not_depend_on_the_coding(seed):
         for g in ("C(g)", "C(g, ref=2)", "C(g, sum)")
     )
     assert np.allclose(others, first, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [21, 95])
+def test_trials_reach_the_peak_of_repeated_rows(seed):
+    rows = far_row_in_each_group(seed)
+    n = 1 + (np.arange(len(rows["x"])) % 5 == 0)
+    grouped = bh.logit(
+        "k ~ C(g) * x", rows | {"k": rows["won"] * n, "n": n}, trials="n", firth=True
+    )
+    repeated = bh.logit("won ~ C(g) * x", {k: v.repeat(n) for k, v in rows.items()}, firth=True)
+    assert np.allclose(grouped.coef, repeated.coef, atol=1e-4)

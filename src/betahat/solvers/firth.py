@@ -104,16 +104,18 @@ def _without_doubt(objective: Objective, coef: Floats) -> Floats:
 
     def doubted(block: Block) -> Cells:
         variances = block.quadratic(inverse)
-        leverage = variances * objective.likelihood.scores(block, coef, None).information
-        # A row with a coefficient of its own keeps a leverage of one.
-        (chosen,) = np.nonzero((leverage > 0.51) & (leverage < 1 - 1e-9))
+        leverage = times(variances, objective.likelihood.scores(block, coef, None).information)
+        if block.trials is not None:  # so that the search is that of the trials as rows
+            leverage = leverage / np.maximum(block.trials, 1)
+        # Two equal rows share a leverage near one. A row with a coefficient of its own keeps it.
+        (chosen,) = np.nonzero((leverage > 0.4) & (leverage < 1 - 1e-9))
         variances, leverage = variances[chosen], leverage[chosen]
         without_it = np.log(variances / (1 - leverage))
         moves = np.copysign(without_it + 5, block.dot(coef)[chosen]) / variances
         starts = coef + moves[:, None] * (block.toarray(chosen) @ inverse)
         return Cells.of(starts, -without_it, without_it, _MOST_DOUBTED)
 
-    return objective.reduce(doubted).rows
+    return np.asarray(objective.reduce(doubted).rows)
 
 
 def _loss(peak: _Peak) -> float:
