@@ -219,3 +219,10 @@ def test_equally_likely_classes_are_decided_alike_in_any_row_order(formula, n_cl
         found = bh.compare(formula, data, ["auto"], folds="f", weights="w")
         for result in found.results.values():
             assert not result.confusion.matrix[:, 1:].any()
+
+
+def test_a_summary_says_when_errors_are_weighted():
+    cars, said = bh.example("auto"), "Errors: weighted by year"
+    assert said in str(bh.compare("mpg ~ weight", cars, ["ols"], weights="year"))
+    differing = ["ols", bh.spec("ols", weights="year")]
+    assert "Errors:" not in str(bh.compare("mpg ~ weight", cars, differing))

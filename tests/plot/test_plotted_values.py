@@ -244,3 +244,24 @@ def test_successes_and_failures_are_drawn_as_a_probability():
     doses = {"dose": [1, 2, 3, 4], "dead": [1, 4, 6, 9], "alive": [9, 6, 4, 1]}
     fit = bh.logit("cbind(dead, alive) ~ dose", doses)
     assert bh.plot.fitted(fit, doses).axes[0].get_ylabel() == "Probability of a success"
+
+
+def test_a_class_of_little_weight_keeps_its_shares_in_a_confusion_matrix():
+    # Cases were sampled a hundred times as often as controls.
+    truth, called = [0] * 10 + [1] * 10, [0] * 10 + [1] * 8 + [0] * 2
+    (ax,) = bh.plot.confusion(bh.confusion(truth, called, weights=[99] * 10 + [1] * 10)).axes
+    assert_allclose(ax.images[0].get_array(), [[1, 0], [0.2, 0.8]])
+    assert [text.get_text() for text in ax.texts[2:4]] == ["0.04\n20.0%", "0.16\n80.0%"]
+
+
+def test_a_quantile_is_not_drawn_as_a_plain_prediction():
+    (ax,) = bh.plot.observed(bh.quantile("Sales ~ Price", seats(), tau=0.8), seats()).axes
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("Predicted 0.8 quantile of Sales", "Sales")
+
+
+def test_no_penalty_does_not_crowd_the_small_ones_together():
+    penalties = [0, 0.001, 0.1, 10]
+    curve = bh.flexibility("Sales ~ Price", seats(), "ridge", penalty=penalties, folds=2)
+    (ax,) = bh.plot.flexibility(curve).axes
+    across = ax.transData.transform([(x, 0) for x in penalties])[:, 0]
+    assert np.diff(across).min() > 0.1 * np.ptp(across)

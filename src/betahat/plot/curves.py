@@ -215,11 +215,16 @@ def _places(ax: Axes, values: Sequence[Any]) -> Floats:
         ax.set_xlim(-0.5, len(values) - 0.5)
         return np.arange(len(values), dtype=np.float64)
     places = np.array(values, np.float64)
-    if places.min() > 0 and places.max() >= 25 * places.min():
-        ax.set_xscale("log")
+    sizes = places[places != 0]
+    if len(sizes) and places.min() >= 0 and sizes.max() >= 25 * sizes.min():
+        zero = places[places == 0]  # such as no penalty, which is set a step before the least
+        if len(zero):
+            ax.set_xscale("symlog", linthresh=sizes.min(), linscale=0.5)
+        else:
+            ax.set_xscale("log")
         ax.xaxis.set_minor_locator(NullLocator())
-        ticks = np.geomspace(places.min(), places.max(), 8)
-        nearest = np.unique(places[np.abs(np.log(places / ticks[:, None])).argmin(axis=1)])
+        ticks = np.geomspace(sizes.min(), sizes.max(), 8)
+        nearest = np.union1d(zero, sizes[np.abs(np.log(sizes / ticks[:, None])).argmin(axis=1)])
         ax.set_xticks(nearest, [f"{tick:,.10g}" for tick in nearest])
     elif (places == np.rint(places)).all():
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))

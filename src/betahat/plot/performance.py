@@ -11,6 +11,7 @@ from betahat.assess.cross_validation.compare import BASELINE, Comparison
 from betahat.assess.cross_validation.cross_validate import CrossValidation
 from betahat.assess.evaluation_result import Evaluation
 from betahat.base.arrays import Floats
+from betahat.base.display import number
 from betahat.base.errors import BetahatError, DataError, require_flag
 from betahat.base.keywords import at_most, checks_keywords
 from betahat.base.levels import label_text
@@ -141,7 +142,8 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
     """
     found, rows = _one(result, Confusion, "confusion")
     counts = found.matrix
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    totals = counts.sum(axis=1, keepdims=True)  # which weights can put under one
+    shares = counts / np.where(totals > 0, totals, 1)
     side = min(3.6 + 0.3 * len(counts), 7.5)
     ax = canvas.panel(ax, (side + 0.4, side))
     ax.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
@@ -149,10 +151,11 @@ def confusion(result: object, *, ax: Axes | None = None) -> Figure:
         few = len(counts) <= 5
         for (row, column), count in np.ndenumerate(counts):
             share = shares[row, column]
+            text = f"{count:,.0f}" if count >= 100 else number(count, 3)
             ax.text(
                 column,
                 row,
-                f"{count:,.0f}\n{share:.1%}" if few else f"{count:,.0f}",
+                f"{text}\n{share:.1%}" if few else text,
                 color="white" if share > 0.55 else "black",
                 fontsize="medium" if few else "x-small",
                 ha="center",

@@ -151,7 +151,8 @@ def observed(
         return canvas.finish(ax, _OBSERVED, f"Predicted {name}", f"Mean {name}", note)
     _scatter(ax, sample, predicted, actual, np.abs(errors))
     ax.axline((actual[0], actual[0]), slope=1, **canvas.GUIDE)
-    return canvas.finish(ax, _OBSERVED, f"Predicted {name}", name, sample.note)
+    aim = f"{model.tau:g} quantile of {name}" if model.tau else name
+    return canvas.finish(ax, _OBSERVED, f"Predicted {aim}", name, sample.note)
 
 
 def _errors(model: Model, block: Block) -> list[Floats]:

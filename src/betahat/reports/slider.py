@@ -8,7 +8,7 @@ import numpy as np
 from betahat.base.levels import label_text
 from betahat.metrics.roc_curve import Roc
 from betahat.plot.performance import roc_points
-from betahat.reports.units import percent
+from betahat.reports.units import amount, percent
 
 _COUNTS = ("tn", "fp", "fn", "tp")
 _RATES = (
@@ -65,7 +65,7 @@ class Slider:
 def _stop(row: dict[str, Any]) -> dict[str, str]:
     return {
         "threshold": label_text(row["threshold"]),  # every digit, so that it can be used again
-        **{key: f"{row[key]:,}" for key in _COUNTS},
+        **{key: amount(row[key]) for key in _COUNTS},
         **{key: percent(row[key]) for key, _, _ in _RATES},
         "x": f"{100 * row['false_positive_rate']:.2f}",
         "y": f"{100 - 100 * row['sensitivity']:.2f}",

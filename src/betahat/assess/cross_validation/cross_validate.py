@@ -68,6 +68,7 @@ class CrossValidation(Displayed):
     deviance_name: str | None  # which deviance `metrics` has
     scale_name: str | None = None  # what the errors are of, if not the formula's left side
     threshold: float | None = None  # as the user gave it
+    weights: str | None = None  # the column that the errors are averaged with
 
     @classmethod
     def of(cls, setup: CvSetup, candidate: Candidate, result: CvResult) -> "CrossValidation":
@@ -94,6 +95,7 @@ class CrossValidation(Displayed):
             notes=(*setup.notes, *result.warnings, *metric_notes(repeat_results)),
             deviance_name=setup.deviance_name if "deviance" in found else None,
             scale_name=in_units if setup.scale == "original" else None,
+            weights=setup.design.roles.weights,
         )
 
     @cached_property
@@ -190,6 +192,8 @@ class CrossValidation(Displayed):
         unscored = n_unscored or {"": self.n_unscored}
         facts = row_facts(self.nobs, self.n_held_out, unscored, dropped_fact(self.notes))
         facts.append(("Folds", self.folds))
+        if self.weights:
+            facts.append(("Errors", f"weighted by {self.weights}"))
         if self.positive is not None:
             facts.append(("Positive class", label_text(self.positive)))
         if self.threshold is not None:
