@@ -340,3 +340,12 @@ def test_at_sets_a_date_by_a_date_and_not_by_a_number():
     )
     with pytest.raises(bh.BetahatError, match="dates, not 2020"):
         bh.means(by_date, data, "US", at={"opened": 2020})
+
+
+def test_the_levels_of_a_condition_are_headed_by_it_and_not_by_its_column():
+    data = {"y": [1.0, 2, 3, 7, 9, 11], "smokes": [0, 0, 0, 1, 1, 1]}
+    fit = bh.ols("y ~ I(smokes == 0)", data)
+    for asked in ({"factors": "smokes"}, {"by": "smokes"}):
+        table = bh.means(fit, data, **asked).tidy()
+        assert list(table["I(smokes == 0)"]) == [False, True]
+        assert list(table["estimate"]) == pytest.approx([9, 2])

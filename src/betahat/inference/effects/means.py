@@ -263,16 +263,16 @@ def means(
         grid = reference_grid(rows, at, nested=average == "balanced", is_aliased=is_aliased)
         if factors is None:
             names = [n for n in at if n not in within and len(grid.require(n).labels) > 1]
-        compared = [grid.require(name) for name in names]
-        set_by = {name: grid.require(name) for name in within if name not in subgroups}
+        _require_distinct(grid, [*names, *within])
+        compared = grid.headed(names)
+        set_by = grid.headed(name for name in within if name not in subgroups)
         # A nested factor's level means nothing without those that it is nested in.
         for axis in grid.parents([axis.column for axis in set_by.values()]):
-            if all(axis is not other for other in compared):
+            if all(axis is not other for other in compared.values()):
                 set_by[axis.name] = axis
-        added = grid.parents([axis.column for axis in (*compared, *set_by.values())])
-        names, compared = [*names, *(axis.name for axis in added)], [*compared, *added]
-        shown = [*compared, *set_by.values()]
-        _require_distinct(grid, shown, subgroups)
+        added = grid.parents([axis.column for axis in (*compared.values(), *set_by.values())])
+        compared |= {axis.name: axis for axis in added}
+        shown = [*compared.values(), *set_by.values()]
         require_few_means(model, n_combinations([x for x in shown if x.column not in grid.nests]))
         cells = grid.cells(shown)
         require_few_means(model, len(cells.means))
@@ -286,9 +286,7 @@ def means(
         else:
             others = [axis for axis in others if axis.column in given]
             found, estimates = observed_means(model, rows, grid, shown, others, subgroups, training)
-    labels = _labels(
-        cells, dict(zip(names, compared, strict=True)), set_by, subgroups, found, model.mean_labels
-    )
+    labels = _labels(cells, compared, set_by, subgroups, found, model.mean_labels)
     notes = estimates.notes("mean")
     warn(*notes)
     facts = [
@@ -299,7 +297,7 @@ def means(
         ("Std. errors", errors_text(model)),
     ]
     if average == "balanced":
-        notes += _interaction_notes(grid, compared, others)
+        notes += _interaction_notes(grid, [*compared.values()], others)
     else:
         facts = averaging_facts(model) + facts
     return Means(
@@ -330,8 +328,8 @@ def _labels(
     )
 
 
-def _require_distinct(grid: ReferenceGrid, shown: Sequence[Axis], subgroups: Sequence[str]) -> None:
-    axes = [*shown, *(axis for name in subgroups if (axis := grid.find(name)))]
+def _require_distinct(grid: ReferenceGrid, names: Sequence[str]) -> None:
+    axes = [axis for name in names if (axis := grid.find(name))]
     columns = [axis.column for axis in axes]
     if twice := [axis.name for axis in axes if columns.count(axis.column) > 1]:
         raise BetahatError(f"{twice[0]!r} is named twice among the factors and by. Name it once.")

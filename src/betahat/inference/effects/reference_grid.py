@@ -20,7 +20,7 @@ from betahat.design import Block, Encoding, Rows
 from betahat.design.block import times
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
-from betahat.formula import Name, columns_of, unwrapped
+from betahat.formula import Call, Name, bind, columns_of, unwrapped
 from betahat.inference.effects.average_predictions import column_levels
 from betahat.inference.effects.held_factors import holding_factors, with_held
 from betahat.inference.effects.nested_factors import Nest, find_nests
@@ -76,7 +76,8 @@ class ReferenceGrid:
     def find(self, name: str) -> Axis | None:
         """Return the axis of a column of the data, or of a factor as the formula writes it."""
         for column, axis in self.axes.items():
-            if column in self.held and name == self.held[column].expr.text:
+            expr = self.held[column].expr if column in self.held else None
+            if expr and (name == expr.text or [name] == [*columns_of(expr)]):
                 return axis
         return next((axis for axis in self.axes.values() if axis.name == name), None)
 
@@ -89,6 +90,11 @@ class ReferenceGrid:
                 f"{listing(known, 12) or 'none'}."
             )
         return axis
+
+    def headed(self, names: Iterable[str]) -> dict[str, Axis]:
+        """Return some axes by their headings. A column does not head the levels of `x == 0`."""
+        axes = ((name, self.require(name)) for name in names)
+        return {axis.name if name in self.design.fields else name: axis for name, axis in axes}
 
     def parents(self, columns: Collection[str]) -> list[Axis]:
         """List the other axes that any of these are nested in."""
@@ -271,9 +277,7 @@ def reference_grid(
     axes = {}
     for column in columns:
         if column in held:
-            variable, inputs = held[column], columns_of(held[column].expr)
-            name = inputs[0] if len(inputs) == 1 else variable.expr.text
-            axes[column] = _factor_axis(name, column, variable.levels or ())
+            axes[column] = _factor_axis(_name(held[column]), column, held[column].levels or ())
         elif column not in numbers:
             axes[column] = _factor_axis(column, column, column_levels(rows, column))
         elif column in typical:
@@ -314,6 +318,14 @@ def _places_on(axis: Axis, column: Column) -> Ints:
 def _source(variable: Variable) -> str | None:
     """Name the column whose values are a factor's levels, as `x` for `C(x)`."""
     return inner.name if isinstance(inner := unwrapped(variable.expr), Name) else None
+
+
+def _name(variable: Variable) -> str:
+    """Call a factor by its column, if its levels are that column's values or bands of them."""
+    inner = unwrapped(variable.expr)
+    if isinstance(inner, Call) and inner.function == "cut":
+        inner = bind(inner).operands[0]
+    return inner.name if isinstance(inner, Name) else variable.expr.text
 
 
 def _factor_axis(name: str, column: str, levels: Sequence[Label]) -> Axis:
