@@ -255,7 +255,7 @@ class Encoding:
 
     def outcome(self, batch: Batch) -> Array:
         """Compute the response: class codes, or float64 with two classes as 0 and 1."""
-        y = self.response.values(batch, self.state)
+        y = self.response.values(batch, self.state, is_response=True)
         if self.n_classes:
             return y
         if self.response.levels:

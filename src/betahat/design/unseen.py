@@ -79,7 +79,7 @@ def known_levels(
     if refuse and found:
         name, column, rows, variable = found[0]
         variable = variable or design.keys[name].variable
-        raise variable.unseen_error(column, int(rows.argmax()), batch)
+        raise variable.unseen_error(column, int(rows.argmax()), batch, variable is design.response)
     if refuse:
         require_known_groups(design, batch, "Correct it, or leave unseen= out")
     return ~either((own.rows for own in found), len(batch))

@@ -24,6 +24,7 @@ from betahat.base.levels import (
 from betahat.base.soundness import require
 from betahat.design.expressions import State, as_labels, evaluate
 from betahat.formula import Call, Expr, bind, unwrapped, wrappers
+from betahat.formula.functions.values import single_labels
 from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+)?")
@@ -136,7 +137,7 @@ class Variable:
             return [f"{name}[{label_text(level)}]" for level in self.levels]
         return [name] if self.width is None else [f"{name}[{k + 1}]" for k in range(self.width)]
 
-    def values(self, batch: Batch, state: State) -> Array:
+    def values(self, batch: Batch, state: State, *, is_response: bool = False) -> Array:
         """Compute the numbers, or a factor's level codes, for complete rows."""
         column = evaluate(self.expr, batch, state)
         if self.levels is None:
@@ -144,7 +145,7 @@ class Variable:
             return column.astype(np.float64) if column.dtype.type is np.longdouble else column
         codes = self.codes(column)
         if not self.takes_unseen and codes[index := int(codes.argmin())] < 0:
-            raise self.unseen_error(column, index, batch)
+            raise self.unseen_error(column, index, batch, is_response)
         return codes
 
     def zeros(self, n_rows: int) -> Array:
@@ -152,7 +153,9 @@ class Variable:
         shape = (n_rows,) if self.width is None else (n_rows, self.width)
         return np.zeros(shape, np.float64 if self.levels is None else np.intp)
 
-    def unseen_error(self, column: Column, index: int, batch: Batch) -> UnseenLevelError:
+    def unseen_error(
+        self, column: Column, index: int, batch: Batch, is_response: bool
+    ) -> UnseenLevelError:
         """Refuse the label in one row of a batch."""
         alone, levels = as_labels(column[index : index + 1]), self.levels or ()
         label = self.as_written(alone.labels[alone.codes[0]])
@@ -164,7 +167,7 @@ class Variable:
             f"{self.expr.text!r} has the {kind} level {label!r} in {batch.row_name(index)}."
             f"{suggestion(label_text(label), map(label_text, levels))} The model knows "
             f"{listing(levels)}. Correct it, refit with it, or pass unseen='missing' to "
-            f"leave such rows out. {way_out}"
+            f"leave such rows out.{'' if is_response else f' {way_out}'}"
         )
 
     @property
@@ -221,6 +224,8 @@ class Variable:
             place = self._by_text.get(loose_text(label, numeric=numeric))
         if place is None and not isinstance(label, str):
             place = self._by_value.get(loose_text(label))
+        if place is None and self.single and isinstance(label, float):  # widened from float32
+            place = self._exact.get(single_labels([label])[0])
         if place is None and isinstance(label, Labelled) and isinstance(label.code, str):
             place = self._exact.get(label.code)
         return -1 if place is None else place

@@ -85,6 +85,14 @@ def as_levels(column: Column) -> Labels:
     return relabelled(coded, to_15_digits) if has_fractions else coded
 
 
+def single_labels(numbers: Sequence[float] | Array) -> list[Label]:
+    """Label numbers as a float32 column would, which writes its 0.10000000149 as 0.1."""
+    with np.errstate(over="ignore"):
+        single = np.asarray(numbers, np.float32)
+    written = np.where(single == np.rint(single), single, single.astype(str).astype(np.float64))
+    return list(map(whole_as_int, written.tolist()))
+
+
 def as_labels(column: Column) -> Labels:
     """Treat a column's values as labels. Whole numbers become ints, and NaN is missing."""
     if isinstance(column, Labels):
@@ -104,6 +112,6 @@ def as_labels(column: Column) -> Labels:
         values, codes = values[:-1], np.where(codes == len(values) - 1, -1, codes)
     if values.dtype.type is np.longdouble:  # long integers with missing values
         return Labels(codes, [int(x) if x == np.floor(x) else float(x) for x in values])
-    if values.dtype == np.float32:  # so that 0.1 is labelled 0.1
-        values = np.where(values == np.rint(values), values, values.astype(str).astype(np.float64))
+    if values.dtype == np.float32:
+        return Labels(codes, single_labels(values))
     return Labels(codes, [whole_as_int(value) for value in values.tolist()])
