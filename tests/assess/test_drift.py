@@ -164,6 +164,21 @@ def test_a_column_that_goes_missing_is_not_blamed_on_the_others(share):
         assert_allclose(row(found, "region")["missing"], rows["region"].null_count() / 3000)
 
 
+@pytest.mark.parametrize(
+    ("terms", "impute"), [("x | g", True), ("x + (1 | g)", True), ("x + interaction(g, h)", False)]
+)
+def test_rows_that_training_left_out_for_gaps_are_no_drift(terms, impute):
+    rng = np.random.default_rng(0)
+    x, g, h = rng.normal(size=1000), *rng.integers(0, 3, (2, 1000)).astype(float)
+    y = x + g + rng.normal(size=1000)
+    g[x > 0.5], h[rng.random(1000) < 0.3] = np.nan, np.nan
+    if not impute:
+        x[rng.random(1000) < 0.3] = np.nan
+    rows = {"y": y, "x": x, "g": g, "h": h}
+    found = bh.drift(bh.fit(f"y ~ {terms}", rows, impute=impute), rows)
+    assert_allclose(found.tidy()["psi"], 0, atol=1e-12)
+
+
 def test_a_fit_made_by_a_search_remembers_the_gaps():
     rows = loans(600).with_columns(
         income=pl.when(pl.col("noise") < 1).then("income"), fold=pl.int_range(pl.len()) % 3

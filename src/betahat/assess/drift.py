@@ -230,13 +230,19 @@ def drift(fit: Fit, data: object) -> Drift:
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
     census = model.census
     sampled_share = (profile.n_sampled or census.n_rows) / census.n_rows
-    n_given = census.nobs + census.pruned.nobs + (census.dropped_counts or census.n_dropped)
+    n_left_out = census.dropped_counts or census.n_dropped
+    n_given = census.nobs + census.pruned.nobs + n_left_out
 
     def shift(name: str, own: _Watched) -> Shift:
         n_missing = own.tally.n_missing
         n_dropped = n_missing * any(x in census.missing for x in own.causes(name))
         kept = np.array([*own.tally.counts, 0.0, n_missing - n_dropped])
-        then, now = _with_gaps(kept, n_dropped, n_given), _with_gaps(found[name], gaps[name], nobs)
+        n_lacking, n_gaps = gaps[name]
+        if n_gaps and len(causes := census.missing.keys() & own.causes(name)) > 1:
+            # The census does not say how columns' gaps overlap, so take it to be as they do now.
+            likely = sum(census.missing[x] for x in causes) * n_lacking / n_gaps
+            n_dropped = max(n_dropped, n_left_out * min(likely / census.n_dropped, 1))
+        then, now = _with_gaps(kept, n_dropped, n_given), _with_gaps(found[name], n_lacking, nobs)
         share = 1.0 if own.variable else min(sampled_share, 1.0)
         return Shift(own.kind, [*own.bins, *_EXTRA_BINS], then, now, share)
 
@@ -304,26 +310,30 @@ def _ranges(tally: Tally, dated: bool = False) -> list[str]:
 
 def _count_bins(
     model: Model, design: Encoding, profile: Profile, counted_by: str | None, raw: Batch
-) -> tuple[float, dict[str, Floats], dict[str, float]]:
-    """Count a batch as in training: its rows, the complete ones by bin, and the others by gap."""
+) -> tuple[float, dict[str, Floats], dict[str, Floats]]:
+    """Count a batch: its rows, the complete ones by bin, and the rows with a gap and their gaps."""
     counts = amount(raw, counted_by)
     counts = np.ones(len(raw)) if counts is None else np.nan_to_num(counts)
     if not ((counts >= 0) & (counts < 1e300)).all():
         raise DataError(f"The counts in {counted_by!r} must be finite and not negative.")
     filled = design.filling.fill(raw) if design.filling else raw
     absent = design.scorable.absent(filled)
+    # `impute` scores a row that has no group, but such training rows were left out.
+    grouped = filter(model.census.missing.__contains__, design.keys)
+    absent |= {name: is_missing(raw.columns[name]) for name in grouped}
     is_complete = ~either(absent.values(), len(raw))
     complete, scores = filled[is_complete], model.profiled_scores(raw)
     found, gaps = {}, {}
     for name, own in _watched(design, profile).items():
         causes = own.causes(name)
-        gaps[name] = float(counts @ either((absent[x] for x in causes if x in absent), len(raw)))
+        n_gaps = sum((absent[x] for x in absent.keys() & causes), np.zeros(len(raw)))
+        gaps[name] = np.array([counts @ (n_gaps > 0), counts @ n_gaps])
         codes, is_counted = np.full(len(raw), _MISSING), is_complete
         if own.kind != "factor":
             values = np.asarray(scores[name] if name in scores else raw.columns[name], np.float64)
             codes = np.where(np.isnan(values), _MISSING, bins_of(values, own.tally.edges))
             if name in scores:  # the inputs say why a row has none
-                is_counted = codes >= 0
+                is_counted = is_complete & (codes >= 0)
         elif len(complete) and own.variable:
             blanks = either((is_missing(raw.columns[x]) for x in causes[1:]), len(raw))
             codes[is_complete] = _levels(design, own.variable, complete, blanks[is_complete])
