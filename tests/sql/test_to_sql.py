@@ -82,7 +82,7 @@ def new_rows():
 
 def check(fit, new, dialect, run):
     if dialect == "sqlite":  # which has no float32
-        new = new.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+        new = as_typed(new)
     with quietly():
         try:
             expected = fit.augment(new)
@@ -282,6 +282,57 @@ def test_numbers_are_codes_and_text_is_labels_where_they_look_alike(terms, tmp_p
     for stored in (kids, kids.cast(pl.Float64), kids.replace_strict(labels)):
         found = run(fit.to_sql("rows", dialect), frame.with_columns(stored)).sort("id")
         assert_allclose(found["fitted"], fit.predict(path))
+
+
+def as_typed(frame):
+    return frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+
+
+@pytest.mark.parametrize("trained_on", [lambda frame: frame, as_typed], ids=["single", "double"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x | single",
+        "x + (1 | single)",
+        "interaction(single, tenths, long)",
+        "I(single > 0.2) + I(abs(single) * 2 == 0.6) + I(single %in% c(0.3, 0.2))",
+        'I(factor(single) == "0.3") + lower(factor(k))',
+    ],
+)
+def test_a_float32_is_the_number_that_was_typed(terms, trained_on, dialect, run):
+    gaps = with_gaps(rows(), "single")
+    with quietly():
+        fit = bh.fit(f"y ~ {terms}", trained_on(gaps), impute=True)
+        assert_allclose(fit.predict(gaps), fit.predict(as_typed(gaps)))
+    for table in (gaps, as_typed(gaps)):
+        check(fit, table, dialect, run)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x | single",
+        "I(single >= median(single))",
+        "I(single <= median(single))",
+        "cut(single, quantile(single, c(0, 0.6, 1)), include.lowest=TRUE)",
+    ],
+)
+def test_a_fit_to_float32_scores_the_same_values_in_float64(terms, dialect, run):
+    fit = bh.ols(f"y ~ {terms}", rows())
+    for table in (as_typed(rows()), rows().cast({"single": pl.Float64})):
+        assert_allclose(fit.predict(table), fit.predict(rows()))
+        check(fit, table, dialect, run)
+
+
+@pytest.mark.parametrize("terms", ['I(kids == "1")', "I(kids >= 3)"])
+def test_a_condition_on_value_labels_ignores_the_other_rows(terms, tmp_path, dialect, run):
+    frame = rows().select("id", "y", kids=pl.col("grade") + 1)
+    labels, path = {"kids": {1: "0", 2: "1", 3: "2", 4: "3+"}}, tmp_path / "a.dta"
+    frame.to_pandas().to_stata(path, write_index=False, value_labels=labels)
+    fit = bh.ols(f"y ~ {terms}", path, impute=True)
+    alone = [fit.predict(row)[0] for row in frame[:20].to_dicts()]
+    assert_allclose(alone, fit.predict(path)[:20])
+    check(fit, with_gaps(frame, "kids"), dialect, run)
 
 
 def test_a_query_names_no_value_label_that_was_pooled(tmp_path):

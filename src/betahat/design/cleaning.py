@@ -47,6 +47,9 @@ class Cleaning:
     use: Use
     # Whether a label that differs from a level only in spacing or typography is that level.
     respells: bool = False
+    # Whether it was float32 and is compared. At another precision, a value would not equal the
+    # median or break that was learned from the same value.
+    rounds: bool = False
 
     def steps(self, found: Field) -> tuple[Field, list[Step]]:
         """Return what a column of new rows becomes, and the steps that take it there."""
@@ -74,6 +77,8 @@ class Cleaning:
             codes = self.missing_days if found.kind == "date" else self.missing_numbers
             if len(codes):
                 steps.append(partial(_without_codes, codes))
+        if self.rounds and found.kind == "number" and not found.single:
+            steps.append(_as_single)
         if is_labelled and fitted.kind == "text" and found.kind != "date":
             steps.append(partial(self._labelled, found))
             found = replace(
@@ -203,7 +208,10 @@ class Cleaning:
             isinstance(level, Labelled) and code_of(self._by_name.get(level, level)) != level.code
             for level in found.declared
         )
-        return relabelled(column, partial(self._level, renumbered))
+        coded = relabelled(column, partial(self._level, renumbered))
+        # Quoted text is a code only if no level has that name, whichever levels these rows have.
+        labels = dict.fromkeys([*coded.labels, *self.fitted.declared])
+        return replace(coded, labels=list(labels))
 
     def _level(self, renumbered: bool, label: Label) -> Label:
         if isinstance(label, str) and label in self._by_name:
@@ -240,6 +248,11 @@ def _by_label(convert: Callable[[Sequence[Label]], Column | None], typed: bool =
         return result
 
     return step
+
+
+def _as_single(column: Array, _: Batch) -> Array:
+    with np.errstate(over="ignore"):
+        return column.astype(np.float32)
 
 
 def _without_codes(codes: Floats, column: Array, _: Batch) -> Array:

@@ -30,6 +30,7 @@ __all__ = [
     "require_sensible",
     "stateful_calls",
     "unfilled",
+    "value_sources",
     "with_state",
 ]
 
@@ -267,18 +268,18 @@ def _as_stored(expr: Expr, value: Column, batch: Batch) -> Column:
     """Round what was computed from float32 columns alone to the precision that they have."""
     if isinstance(value, Labels) or value.dtype != np.float64:
         return value
-    is_single = _dtypes(expr, batch) == {np.dtype(np.float32)}
-    return value.astype(np.float32) if is_single else value
+    columns = (batch.columns[name] for name in value_sources(expr))
+    dtypes = {own.dtype.type for own in columns if not isinstance(own, Labels)} - {np.bool_}
+    return value.astype(np.float32) if dtypes == {np.float32} else value
 
 
-def _dtypes(expr: Expr, batch: Batch) -> set[object]:
-    """List the types of the numbers that a value comes from, which the test of ifelse is not."""
+def value_sources(expr: Expr) -> list[str]:
+    """Name the columns that a value comes from, which the test of ifelse and a summary are not."""
     if isinstance(expr, Call):
         call = bind(expr)
         sources = () if call.function.summary else call.operands[bool(call.function.uses) :]
-        return {dtype for operand in sources for dtype in _dtypes(operand, batch)}
-    column = batch.columns[expr.name] if isinstance(expr, Name) else None
-    return set() if column is None or isinstance(column, Labels) else {column.dtype}
+        return [name for operand in sources for name in value_sources(operand)]
+    return [expr.name] if isinstance(expr, Name) else []
 
 
 def _blanked(value: Column, rows: Bools) -> Column:

@@ -19,7 +19,8 @@ from betahat.design.expressions import as_labels
 from betahat.design.layout import Term
 from betahat.design.variables import Variable
 from betahat.formula import Name
-from betahat.sources.batch import Batch, Column, Labels
+from betahat.formula.functions.values import single_labels
+from betahat.sources.batch import Batch, Column, Labels, is_missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +67,26 @@ class Key:
 
     def codes(self, column: Column) -> Ints:
         """Return each value's place; -1 where there is none."""
-        if self.ids and not isinstance(column, Labels):
-            return self.ids.find(column)
-        return self.variable.codes(column)
+        if not self.ids or isinstance(column, Labels):
+            return self.variable.codes(column)
+        codes = self.ids.find(column)
+        # A fraction may have been stored at another precision, which only its label sees past.
+        if self._has_fractions and (lost := (codes < 0) & ~is_missing(column)).any():
+            codes[lost] = self.variable.codes(column[lost])
+        return codes
+
+    @property
+    def _has_fractions(self) -> bool:
+        return self.ids is not None and self.ids.values.dtype.kind == "f" and not self.dated
 
     @cached_property
     def variable(self) -> Variable:
         """The column as an ordinary factor."""
         labels: Any = self.ids.values.tolist() if self.ids else self.labels
+        with np.errstate(over="ignore"):
+            is_single = self._has_fractions and np.array(labels, np.float32).tolist() == labels
+        if is_single:
+            return Variable(Name(self.name), tuple(single_labels(labels)), single=True)
         return Variable(Name(self.name), tuple(map(date_text, labels) if self.dated else labels))
 
 

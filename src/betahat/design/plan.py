@@ -241,6 +241,7 @@ def _as_saved(field: Field) -> Field:
     return Field(
         field.kind,
         levels,
+        single=field.single,
         width=field.width,
         typed=field.typed,
         convention=field.convention,

@@ -13,7 +13,7 @@ from betahat.base.errors import DataError, counted
 from betahat.base.levels import Label
 from betahat.design.cleaning import Cleaning, Step
 from betahat.design.encoding import Encoding
-from betahat.design.expressions import field_of
+from betahat.design.expressions import field_of, value_sources
 from betahat.design.extrapolation import Curve, curves_of
 from betahat.formula import Call, Expr, Name, Text, bind, columns_of, unwrapped, walk
 from betahat.sources import as_source
@@ -33,6 +33,14 @@ def columns_valued(exprs: Iterable[Expr]) -> set[str]:
         else:
             valued.update(columns_of(expr))
     return valued
+
+
+def _columns_compared(expr: Expr) -> Iterable[str]:
+    if not isinstance(expr, Call):
+        return ()
+    if (call := bind(expr)).function.compares:
+        return value_sources(expr)
+    return (name for operand in call.operands for name in _columns_compared(operand))
 
 
 def as_response(expr: Expr, classes: bool) -> list[Expr]:
@@ -192,13 +200,15 @@ def _new_reader(design: Encoding) -> Reader:
             if fields[name].kind == "text" and not fields[name].typed:
                 levels.setdefault(name, {}).update(texts)
     computed_with = {name for expr in computed for name in columns_of(expr)}
+    compared = {name for expr in computed for name in _columns_compared(expr)}
 
     def cleaning(name: str, field: Field) -> Cleaning:
         use = Use(name not in valued, tuple(levels.get(name, ())), field.convention)
         # A frame's labels were taken as they stood. Respelling must leave those alone, so it needs
         # all of them to be levels.
         all_known = not design.roles.lump and name not in computed_with
-        return Cleaning(name, field, use, field.typed or (all_known and bool(use.levels)))
+        respells = field.typed or (all_known and bool(use.levels))
+        return Cleaning(name, field, use, respells, field.single and name in compared)
 
     cleanings = {name: cleaning(name, field) for name, field in fields.items()}
     any_column = next(iter(fields.values()), Field("text"))

@@ -8,10 +8,10 @@ from sqlglot import exp
 
 from betahat.base.levels import Label, label_text
 from betahat.design import Encoding
-from betahat.design.expressions import State, evaluate, with_state
+from betahat.design.expressions import State, evaluate, field_of, value_sources, with_state
 from betahat.design.reader import needed_labels, reader_of
 from betahat.design.variables import Variable
-from betahat.formula import Bound, Call, Expr, Name, Text, bind, columns_of, walk
+from betahat.formula import Bound, Call, Expr, Name, Text, columns_of, walk
 from betahat.formula.functions.conditions import days_of
 from betahat.formula.functions.record import as_tuple
 from betahat.formula.functions.values import whole_as_int
@@ -20,10 +20,10 @@ from betahat.results.sql.query import Operand, Query, Sql
 from betahat.results.sql.values import (
     Combination,
     Inexpressible,
+    Precision,
     Value,
     as_number,
     as_text,
-    as_written,
     by_level,
     labels_of,
     read,
@@ -93,6 +93,11 @@ class Translator:
             return values[0]
         if call.function.compares or call.function.jumps:
             self._require_exact(call)
+        table = as_tuple(call.settings.get("table") or ())
+        if call.function.compares and (
+            str in map(type, table) or "text" in (x.kind for x in values)
+        ):
+            values = list(map(self._as_labels, call.operands))
         if (found := self._of_labels(call, values) or self._of_any(call, values)) is not None:
             return found
         sql = self._of_numbers(call, [as_number(self.query, value) for value in values])
@@ -107,16 +112,23 @@ class Translator:
         value = read(query, replace(cleaning, fitted=fitted), self._words(name))
         if filling and name in filling.medians:
             (median,) = filling.medians[name]
-            if any(own.single and columns_of(own.expr) == (name,) for own in self.design.variables):
-                median = float(np.float32(median))
-            sql = query.sql("COALESCE(x, fill)", x=as_number(query, value), fill=median)
+            fill = Precision.of(query, [cleaning]).of_constant(median) if fitted.single else median
+            sql = query.sql("COALESCE(x, fill)", x=as_number(query, value), fill=fill)
             kind = "number" if value.kind == "boolean" else value.kind
             return value._replace(sql=sql, kind=kind)
         if filling and name in filling.labels:
             label = filling.labels[name]
             fill = query.text(label_text(label)) if value.kind == "text" else int(label)
-            return value._replace(sql=query.sql("COALESCE(x, fill)", x=value.sql, fill=fill))
+            sql = query.sql("COALESCE(x, fill)", x=value.sql, fill=fill)
+            return value._replace(sql=sql, labels=value.labels and [*value.labels, label])
         return value
+
+    def _as_labels(self, expr: Expr) -> Value:
+        """Translate what is compared with text: a factor of numbers or truths, by its labels."""
+        value = self.value(expr)
+        if value.kind in ("text", "date") or field_of(expr, self.design.fields).kind != "text":
+            return value
+        return Value(self.query.step(as_text(self.query, value)), "text", typed=True)
 
     def _words(self, name: str) -> Iterator[Label]:
         """Yield a column's levels, then the labels in the terms that use it."""
@@ -220,15 +232,16 @@ class Translator:
                 return self._test(query.sql("x = 0", x=first.sql))
             case "%in%":
                 table = as_tuple(call.settings["table"])
-                numbers = [days_of(x) if isinstance(x, str) else x for x in table]
-                among = query.among(as_written(query, first, numbers), numbers)
+                x, precision = self._compared(call.operands[0]), self._precision(call.operands[0])
+                numbers = (days_of(x) if isinstance(x, str) else x for x in table)
+                among = query.among(x, map(precision.of_constant, numbers))
                 return self._truth("CASE WHEN x THEN 1 ELSE 0 END", x=among)
             case "ifelse":
                 return self._ifelse(call, values)
             case "cut":
-                return self._cut(call, first)
+                return self._cut(call)
             case "lower":
-                return self._lower(first)
+                return self._lower(first) if first.kind == "text" else first
             case "as.character":
                 return Value(as_text(query, first), "text", typed=first.typed)
             case "interaction":
@@ -244,14 +257,27 @@ class Translator:
                 raise Inexpressible("it orders two columns of labels")
             return self._test(query.sql(template, x=values[0].sql, y=values[1].sql))
         sides: list[Operand] = []
-        for operand, value, other in zip(call.operands, values, call.operands[::-1], strict=True):
+        for operand, other in (call.operands, call.operands[::-1]):
             if isinstance(operand, Text):
                 sides.append(days_of(operand.value))
-            elif not columns_of(other) and isinstance(known := self._constant(other), np.ndarray):
-                sides.append(as_written(query, value, known.tolist()))
+            elif not columns_of(operand) and isinstance(x := self._constant(operand), np.ndarray):
+                sides.append(self._precision(other).of_constant(float(x[0])))
             else:
-                sides.append(as_number(query, value))
+                sides.append(self._compared(operand))
         return self._test(query.sql(template, x=sides[0], y=sides[1]))
+
+    def _precision(self, expr: Expr) -> Precision:
+        cleanings = reader_of(self.design).cleanings
+        is_number = self.value(expr).kind == "number"
+        return Precision.of(self.query, (cleanings[x] for x in value_sources(expr) if is_number))
+
+    def _compared(self, expr: Expr) -> Sql:
+        """Translate an operand of a comparison, rounded to the precision of its columns."""
+        precision = self._precision(expr)
+        is_as_stored = isinstance(expr, Name) and not self.design.filling
+        if is_as_stored and precision.is_single is not True:
+            return self.number(expr)
+        return precision.of_value(self.number(expr))
 
     def _ifelse(self, call: Bound, values: list[Value]) -> Value:
         query, (test, *branches) = self.query, values
@@ -267,18 +293,18 @@ class Translator:
             return Value(sql, "text")
         return Value(sql, kinds.pop() if len(kinds) == 1 else "number")
 
-    def _cut(self, call: Bound, value: Value) -> Value:
+    def _cut(self, call: Bound) -> Value:
         query, right = self.query, call.settings["right"]
         breaks = np.sort(call.settings["breaks"]) if call.learned is None else call.learned
         labels = labels_of(call.function.compute(call, breaks[1:] if right else breaks[:-1]))
-        ends, tests = breaks.tolist(), []
-        is_given = call.learned is None and not bind(call.expr).summaries
-        x = query.step(as_written(query, value, ends if is_given else ()))
+        x, ends, tests = query.step(self._compared(call.operands[0])), breaks.tolist(), []
+        if call.learned is None:
+            ends = list(map(self._precision(call.operands[0]).of_constant, ends))
         for k in range(len(labels)):
             is_closed = call.settings["include.lowest"] and k == (0 if right else len(labels) - 1)
             above = "x > low" if right and not is_closed else "x >= low"
             below = "x <= high" if right or is_closed else "x < high"
-            bounds = [above] * (ends[k] > -np.inf) + [below] * (ends[k + 1] < np.inf)
+            bounds = [above] * int(breaks[k] > -np.inf) + [below] * int(breaks[k + 1] < np.inf)
             template = " AND ".join(bounds) or "x IS NOT NULL"
             tests.append(query.sql(template, x=x, low=ends[k], high=ends[k + 1]))
         if call.settings["labels"] is False:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sqlglot import exp
 
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError
@@ -20,8 +21,8 @@ from betahat.base.levels import (
 from betahat.design.cleaning import Cleaning
 from betahat.design.variables import Variable
 from betahat.formula.functions.conditions import days_of
-from betahat.formula.functions.values import as_labels
-from betahat.results.sql.query import Query, Sql
+from betahat.formula.functions.values import as_labels, at_precision_of
+from betahat.results.sql.query import Operand, Query, Sql
 from betahat.sources.batch import EXACT_WHOLE, Batch, Column, Field, Kind, Labels
 from betahat.sources.csv.missing import MISSING, NO_NUMBER
 
@@ -45,14 +46,13 @@ _DAYS = {
     "THEN EPOCH(CAST(x AS TIMESTAMPTZ)) ELSE EPOCH(CAST(x AS TIMESTAMP)) END / 86400",
     "sqlite": "ROUND((JULIANDAY(x) - 2440587.5) * 86400000) / 86400000",
 }
-_AS_WRITTEN = {
-    dialect: f"CASE WHEN {is_single} AND x = CAST(stored AS DOUBLE PRECISION) "
+_IS_SINGLE = {"postgres": "CAST(PG_TYPEOF(x) AS TEXT) = 'real'", "duckdb": "TYPEOF(x) = 'FLOAT'"}
+_AS_WRITTEN = (
+    "CASE WHEN single AND x = CAST(stored AS DOUBLE PRECISION) "
     "THEN CAST(CAST(stored AS TEXT) AS DOUBLE PRECISION) ELSE x END"
-    for dialect, is_single in [
-        ("postgres", "CAST(PG_TYPEOF(stored) AS TEXT) = 'real'"),
-        ("duckdb", "TYPEOF(stored) = 'FLOAT'"),
-    ]
-}
+)
+# Veltkamp's split keeps the first 24 bits, where a cast could overflow, and in SQLite too.
+_AS_SINGLE = "CASE WHEN ABS(x) < 1e38 THEN x * 536870913 - (x * 536870913 - x) ELSE x END"
 _TRUTH = (
     "CASE WHEN x IN ('true', 'yes', '1', '1.0') THEN 1 "
     "WHEN x IN ('false', 'no', '0', '0.0') THEN 0 END"
@@ -68,9 +68,18 @@ _IS_NUMBER = {
     "duckdb": "REGEXP_MATCHES(TYPEOF(x), '^([A-Z]*INT|FLOAT|DOUBLE|DECIMAL)')",
     "sqlite": "TYPEOF(x) IN ('integer', 'real')",
 }
-_NUMBER_TEXT = (
-    "CASE WHEN x = FLOOR(x) AND ABS(x) < 1e18 THEN CAST(CAST(x AS BIGINT) AS TEXT) "
-    "ELSE CAST(x AS TEXT) END"
+_NUMBER_TEXT = {
+    dialect: "CASE WHEN x = FLOOR(x) AND ABS(x) < 1e18 THEN CAST(CAST(x AS BIGINT) AS TEXT) "
+    f"WHEN x IS NOT NULL THEN {to_15_digits} END"
+    for dialect, to_15_digits in [
+        ("postgres", "CAST(CAST(CAST(x AS NUMERIC) AS DOUBLE PRECISION) AS TEXT)"),
+        ("duckdb", "PRINTF('%.15g', x)"),
+        ("sqlite", "PRINTF('%.15g', x)"),
+    ]
+}
+_LONG_TEXT = (
+    f"CASE WHEN ABS(x) BETWEEN {int(EXACT_WHOLE)} AND 9.2e18 "
+    "THEN CAST(COALESCE(CAST(stored AS BIGINT), CAST(x AS BIGINT)) AS TEXT) ELSE other END"
 )
 
 
@@ -195,13 +204,44 @@ def spellings(labels: Iterable[Label]) -> dict[str, Label]:
     return own | {text: x for text, x in others.items() if text not in own}
 
 
-def as_written(query: Query, value: Value, constants: Iterable[float]) -> Sql:
-    """Give a number to compare with constants, so that the 0.2 of a float32 column is 0.2."""
-    with np.errstate(over="ignore"):
-        are_exact = all(float(np.float32(x)) == x for x in constants)
-    if are_exact or value.kind != "number" or not value.column or query.dialect == "sqlite":
+class Precision(NamedTuple):
+    """That in which a value is compared: float32 if all the columns that it comes from are."""
+
+    query: Query
+    is_single: Sql | bool  # where the database has float32, only it can tell
+
+    @classmethod
+    def of(cls, query: Query, columns: Iterable[Cleaning]) -> "Precision":
+        """Find the precision of what is computed from some columns."""
+        numbers = {own.name: own for own in columns if own.fitted.kind in ("number", "date")}
+        if not (unsure := [name for name, own in numbers.items() if not own.rounds]):
+            return cls(query, bool(numbers))
+        if query.dialect not in _IS_SINGLE or any(numbers[x].fitted.kind == "date" for x in unsure):
+            return cls(query, False)
+        tests = [query.sql(_IS_SINGLE, x=query.column(name)) for name in unsure]
+        return cls(query, query.chain(exp.And, tests))
+
+    def of_value(self, x: Sql) -> Sql:
+        """Round a float."""
+        return self.query.step(self._either(self.query.sql(_AS_SINGLE, x=x.copy()), x))
+
+    def of_constant(self, x: float) -> Operand:
+        """Round a constant, as `at_precision_of` does."""
+        single = float(at_precision_of(np.empty(0, np.float32), np.array([x], np.float64))[0])
+        return x if single == x else self._either(single, x)
+
+    def _either(self, single: Operand, double: Operand) -> Operand:
+        if isinstance(self.is_single, bool):
+            return single if self.is_single else double
+        return self.query.case([(self.is_single.copy(), single)], double)
+
+
+def _as_written(query: Query, value: Value) -> Sql:
+    """Give a number as a label has it, so that the 0.2 of a float32 column is 0.2."""
+    if value.kind != "number" or not value.column or query.dialect not in _IS_SINGLE:
         return as_number(query, value)
-    return query.step(query.sql(_AS_WRITTEN, x=value.sql, stored=value.column))
+    single = query.sql(_IS_SINGLE, x=value.column.copy())
+    return query.step(query.sql(_AS_WRITTEN, x=value.sql, stored=value.column, single=single))
 
 
 def as_number(query: Query, value: Value) -> Sql:
@@ -216,7 +256,12 @@ def as_text(query: Query, value: Value, truths: tuple[str, str] = ("FALSE", "TRU
     """Give a value as text."""
     if value.kind == "boolean":
         return query.case(enumerate(map(query.text, truths)), of=value.sql.copy())
-    return value.sql.copy() if value.kind == "text" else query.sql(_NUMBER_TEXT, x=value.sql)
+    if value.kind == "text":
+        return value.sql.copy()
+    text = query.sql(_NUMBER_TEXT, x=_as_written(query, value))
+    if value.kind != "number" or not value.column:
+        return text
+    return query.sql(_LONG_TEXT, x=value.sql, stored=value.column, other=text)
 
 
 def by_level(query: Query, value: Value, factor: Variable, otherwise: int | None) -> Sql:
@@ -236,7 +281,7 @@ def by_level(query: Query, value: Value, factor: Variable, otherwise: int | None
     if all(number % 1 == 0 for number, _ in numbers):
         return query.case(numbers, otherwise, of=x)
     # A level is named by 15 digits, and so stands for a range.
-    x, branches = as_written(query, value, (number for number, _ in numbers)), []
+    x, branches = _as_written(query, value), []
     for number, code in numbers:
         last_digit = 10.0 ** (np.floor(np.log10(abs(number) or 1e-200)) - 14)
         within = np.spacing(np.float32(abs(number))) if factor.single else last_digit
