@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -147,6 +148,48 @@ def test_the_earliest_tasks_error_is_raised_though_a_later_one_fails_first(
 
     with pytest.raises(ValueError, match="first"):
         list(workers.in_parallel(tasks(), 3))
+
+
+def test_ctrl_c_in_the_callers_task_waits_for_those_begun_and_drops_the_rest(
+    eight_cores, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    begun, ended = threading.Event(), []
+
+    def slow():
+        begun.set()
+        time.sleep(0.3)
+        ended.append("slow")
+
+    def interrupted():
+        raise KeyboardInterrupt
+
+    def tasks():
+        yield slow
+        begun.wait(60)
+        yield from (interrupted, lambda: ended.append("last"))
+
+    with pytest.raises(KeyboardInterrupt):
+        list(workers.in_parallel(tasks(), 3))
+    assert ended == ["slow"]
+
+
+def test_ctrl_c_as_blas_is_limited_leaves_it_as_it_was(monkeypatch):
+    limits = [4]
+
+    class Library:
+        def get_num_threads(self):
+            return limits[-1]
+
+        def set_num_threads(self, limit):
+            limits.append(limit)
+            if limit == 1:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(threads, "blas_libraries", lambda: [Library()])
+    with pytest.raises(KeyboardInterrupt), threads.single_threaded_blas():
+        pass
+    assert limits == [4, 1, 4]
 
 
 @pytest.mark.parametrize(

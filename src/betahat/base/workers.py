@@ -2,14 +2,15 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -81,38 +82,65 @@ def in_parallel(tasks: Iterable[Callable[[], T]], in_flight: int) -> Iterator[T]
     if n_workers == 1 or on_worker():
         yield from (task() for task in tasks)
         return
-    pending: deque[tuple[Future[T], Callable[[], T]]] = deque()
+    pending: deque[_Job[T]] = deque()
     try:
         for task in tasks:
-            pending.append((_start(task, n_workers - 1), task))
+            pending.append(job := _Job(task))
+            # Python stops every pool when the main thread ends, though other threads may go on.
+            with suppress(RuntimeError):
+                _pool(n_workers - 1).submit(job.run)
             if len(pending) >= in_flight:
                 yield _next_result(pending)
         while pending:
             yield _next_result(pending)
     finally:
-        wait([future for future, _ in pending if not future.cancel()])
+        for job in pending:
+            job.task = None
+        for job in pending:
+            job.wait()
 
 
-def _next_result(pending: deque[tuple[Future[T], Callable[[], T]]]) -> T:
-    """Return the first task's result. Until it is ready, run those that no thread has begun."""
-    for place, (future, task) in enumerate(list(pending)):
-        if pending[0][0].done():
-            break
-        if future.cancel():
-            own: Future[T] = Future()
+class _Job(Generic[T]):
+    """A task for the first thread that comes to it.
+
+    A future would not do: Ctrl-C within its methods can leave it locked, and its thread stuck.
+    """
+
+    def __init__(self, task: Callable[[], T]) -> None:
+        self.task: Callable[[], T] | None = task  # until it is begun
+        self.results: list[T] = []
+        self.errors: list[BaseException] = []
+        self._running = threading.Lock()
+
+    def run(self) -> None:
+        if self.task is None:
+            return
+        with self._running:
+            task, self.task = self.task, None
             try:
-                own.set_result(_as_worker(task))
-            except Exception as error:  # an earlier task's comes first
-                own.set_exception(error)
-            pending[place] = own, task
-    return pending.popleft()[0].result()
+                if task is not None:
+                    self.results.append(_as_worker(task))
+            except BaseException as error:
+                self.errors.append(error)
+                if not isinstance(error, Exception):  # others wait, as an earlier one comes first
+                    raise
+
+    def wait(self) -> None:
+        with self._running:
+            pass
 
 
-def _start(task: Callable[[], T], n_threads: int) -> Future[T]:
-    # Python stops every pool when the main thread ends, though other threads may go on.
-    with suppress(RuntimeError):
-        return _pool(n_threads).submit(_as_worker, task)
-    return Future()
+def _next_result(pending: deque[_Job[T]]) -> T:
+    """Return the first task's result. Until it is ready, run those that no thread has begun."""
+    first = pending[0]
+    for job in pending:
+        if not (first.results or first.errors):
+            job.run()
+    first.wait()
+    pending.popleft()
+    if first.errors:
+        raise first.errors.pop()
+    return first.results.pop()
 
 
 def _as_worker(task: Callable[[], T]) -> T:

@@ -14,7 +14,7 @@ from betahat.engine.heap import widen_heap
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_holders = 0
+_holders: set[object] = set()
 # The limits that the first holder found, of libraries whose limit may be for the whole process.
 _shared_limits: dict[Any, int] = {}
 
@@ -34,22 +34,21 @@ def single_threaded_blas() -> Iterator[None]:
     Some builds have one limit for the process, which the last holder to leave restores. Others,
     such as those on OpenMP, have one for each thread, which each holder restores for itself.
     """
-    global _holders
-    libraries = blas_libraries()
-    with _lock:
-        found = {library: n for library in libraries if (n := library.get_num_threads()) != 1}
-        if _holders:
-            for library in found:  # the first holder's limit did not reach this thread
-                _shared_limits.pop(library, None)
-        else:
-            _shared_limits.update(found)
-        _set_limits(dict.fromkeys(found, 1))
-        _holders += 1
-    try:
+    libraries, holder, found = blas_libraries(), object(), dict[Any, int]()
+    try:  # from before the limit is set, so that Ctrl-C cannot leave it in place
+        with _lock:
+            found = {library: n for library in libraries if (n := library.get_num_threads()) != 1}
+            if _holders:
+                for library in found:  # the first holder's limit did not reach this thread
+                    _shared_limits.pop(library, None)
+            else:
+                _shared_limits.update(found)
+            _holders.add(holder)
+            _set_limits(dict.fromkeys(found, 1))
         yield
     finally:
         with _lock:
-            _holders -= 1
+            _holders.discard(holder)
             _set_limits({each: n for each, n in found.items() if each not in _shared_limits})
             if not _holders:
                 _restore_shared_limits()
@@ -63,7 +62,7 @@ def _restore_shared_limits() -> None:
 def _after_fork() -> None:
     """Forget the parent's holders, whose threads do not exist in the child."""
     global _lock, _holders
-    _lock, _holders = threading.Lock(), 0
+    _lock, _holders = threading.Lock(), set()
     _restore_shared_limits()
 
 
