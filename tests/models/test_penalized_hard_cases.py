@@ -161,3 +161,10 @@ def test_a_ridge_finds_the_curve_in_a_year_and_its_square(family, trend):
     data, formula = {"year": year, "y": y}, "y ~ year + I(year^2)"
     plain = bh.glm(formula, data, family=family)
     assert_allclose(bh.ridge(formula, data, family=family).coef, plain.coef, rtol=0.02)
+
+
+@pytest.mark.parametrize(("family", "cuts"), [("binomial", [0]), ("multinomial", [0, 1])])
+def test_a_ridge_keeps_a_penalty_on_separated_classes(family, cuts):
+    x = np.random.default_rng(0).normal(size=(2000, 2))
+    fit = bh.ridge("y ~ x", {"x": x, "y": np.digitize(x.sum(axis=1), cuts)}, family=family)
+    assert fit.penalty > 1e-9 * fit.tuning()["penalty"].max()

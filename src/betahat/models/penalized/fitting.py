@@ -150,7 +150,7 @@ def _fit(rows: Rows, plan: Plan, likelihood: Likelihood, family: Family | None) 
                 search.run_path(largest, ratio, may_rise=plan.mix < _LEAST_MIX)
                 last = largest
         if plan.mix == 0 and spacing == 1 and not is_wide:  # others are slow with so little penalty
-            search.run_to_lower_dip(last, ratio)
+            search.run_to_lower_dip(last, ratio, design.n_classes > 0)
     else:
         search.run(penalties or [0.0])
     penalty = search.choose(plan.rule)

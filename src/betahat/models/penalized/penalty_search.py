@@ -107,7 +107,7 @@ class Search:
         while self.spacing > 1 and len(wanted := self._skipped(path)):
             self.run(wanted)
 
-    def run_to_lower_dip(self, largest: float, ratio: float) -> None:
+    def run_to_lower_dip(self, largest: float, ratio: float, has_classes: bool) -> None:
         """Go on down a ridge's path if almost no penalty is clearly better than any tried.
 
         A ridge frees a weak direction, such as the one between a year and its square, only far
@@ -115,7 +115,9 @@ class Search:
         """
         path, end = _Path.of(largest, ratio), largest * _ALMOST_NONE
         error, std_error, _ = self.tried[self.best()]
-        if self._is_exact(error, path):
+        # Separated classes gain all the way down, as their coefficients grow without bound.
+        is_separated = has_classes and self.best() < largest * ratio * _FURTHEST
+        if is_separated or self._is_exact(error, path):
             return
         with suppress(ConvergenceError):  # as when classes are separated
             there = next(self.solver.trace(np.array([end])))
