@@ -81,6 +81,17 @@ def test_levels_without_events_in_the_sample_are_told_from_one_with_none_at_all(
     assert len(fit.history) < 15  # from the null model it takes over 20 steps
 
 
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_a_rare_baseline_level_that_lacks_a_class_is_separated_among_many_rows():
+    rng, n_rows = np.random.default_rng(0), N_ROWS // 2
+    x, g = rng.normal(size=n_rows), 1 + rng.integers(30, size=n_rows)
+    y = np.digitize(x + rng.logistic(size=n_rows), [-1, 0, 1, 2])
+    g[:30], y[:30] = 0, np.arange(30) % 4
+    fit = bh.multinomial("y ~ x + C(g)", {"y": y, "x": x, "g": g})
+    assert np.isinf(fit.coef).sum() == 31  # the last class's intercept and levels
+    assert np.asarray(fit.predict_proba({"x": [0.0], "g": [0]}))[0, -1] == 0
+
+
 @pytest.mark.parametrize("large_rows", [1000, 500_000])
 def test_the_dispersion_of_an_all_but_exact_fit_is_that_of_its_residuals(large_rows, monkeypatch):
     monkeypatch.setattr(tolerances, "LARGE_FIT_ROWS", large_rows)

@@ -185,12 +185,14 @@ def sparing(
 
 
 def _mixing(reduce: Reduce, possible: Callable[[Block], Bools]) -> tuple[Floats, float]:
-    """Return the Hessian when each row's possible classes are equally likely, and its weight."""
+    """Return the Hessian when each row's possible classes have equal shares, and its weight."""
 
     def summarize(block: Block) -> tuple[Any, float]:
         marks, weights = possible(block), times(block.counts, block.trials)
         total_weight = len(block) if weights is None else weights.sum()
-        return softmax_information(block, marks / marks.sum(axis=0), weights), float(total_weight)
+        # Powers of two add up exactly. The rounding of many thirds would blur the null space.
+        shares = marks / np.exp2(np.log2(marks.sum(axis=0)).round())
+        return softmax_information(block, shares, weights), float(total_weight)
 
     summary, total_weight = reduce(summarize)
     return summary.matrix(), total_weight
