@@ -280,7 +280,23 @@ def test_type_3_refuses_an_empty_cell():
         bh.anova(bh.ols("Sales ~ ShelveLoc * US", TABLES["gappy"]), kind="III")
 
 
-@pytest.mark.parametrize("response", ["log(Price)", "log10(Price / Age)", "100 * log(Price + 1)"])
+@pytest.mark.parametrize("response", ["I(Price / log(10))", "I(Price - log(2))"])
+def test_the_logarithm_of_a_constant_does_not_bar_ratios(response):
+    shelves = bh.means(bh.ols(f"{response} ~ US", SEATS), SEATS, "US")
+    assert_allclose(shelves.pairs(scale="ratio").estimate, np.divide(*shelves.estimate))
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "log(Price)",
+        "log10(Price / Age)",
+        "100 * log(Price + 1)",
+        "I(log(Price) - log(Age))",
+        "I(log(Price / Age) / 2)",
+        "I(100 * (Sales - log(Age)))",
+    ],
+)
 def test_ratios_of_logarithms_are_refused(response):
     fit = bh.ols(f"{response} ~ ShelveLoc", SEATS)
     shelves = bh.means(fit, SEATS, "ShelveLoc")

@@ -57,11 +57,13 @@ def inverse_of(expr: Expr) -> InverseTransform | None:
 
 
 def is_logarithm(expr: Expr) -> bool:
-    """Whether an expression is a logarithm, whose zero depends on the units of its argument."""
-    if isinstance(expr, Call) and expr.function in ("log", "log2", "log10", "log1p"):
-        return True
-    inverse = inverse_of(expr)
-    return inverse is not None and any(step.curve == "exp" for step in inverse.steps)
+    """Whether an expression adds in a multiple of a logarithm, whose zero depends on units."""
+    if not isinstance(expr, Call):
+        return False
+    varying = [arg for arg in expr.args if columns_of(arg)]
+    if expr.function in ("I", "+", "-") or (expr.function == "*" and len(varying) == 1):
+        return any(map(is_logarithm, varying))
+    return expr.function in ("log", "log2", "log10", "log1p")
 
 
 @np.errstate(over="ignore")
