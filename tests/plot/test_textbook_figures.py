@@ -160,3 +160,12 @@ def test_solvers_are_drawn_over_contours_of_the_loss():
     signs = np.where(data["y"] == "B", -1, 1)[:, None]
     losses = np.logaddexp(0, signs * (a + b * data["x1"].to_numpy()[:, None])).sum(axis=0)
     assert_allclose(losses, fits["IRLS"].deviance / 2 + contours.levels[5] ** 2, rtol=0.01)
+
+
+def test_densities_do_not_list_a_boundary_that_is_out_of_view():
+    world = bh.simulate(means=[0, 0.2], priors=[0.9, 0.1], n=500)  # which cross at 11
+    figure = bh.plot.densities(bh.lda(world.formula, world.data), world)
+    (ax,) = figure.axes
+    assert [entry.get_text() for entry in ax.get_legend().get_texts()] == ["A", "B"]
+    note = " ".join(ax.texts[0].get_text().split())
+    assert "No lda boundary is in this range. No Bayes boundary" in note

@@ -237,11 +237,13 @@ def densities(
     for places, style, name in cuts:
         for place in places:
             ax.axvline(place, **style)
-        entries.append((Line2D([], [], **style), name))
+        if len(places):
+            entries.append((Line2D([], [], **style), name))
     along.mark(ax.xaxis)
     canvas.legend(ax, entries, design.response.expr.text)
     kinds = {"-": "Solid curves are fitted.", "--": "Dashed curves are true."}
-    notes = (kinds[dashes] for _, dashes in curves)
+    notes = [kinds[dashes] for _, dashes in curves]
+    notes += [f"No {name} is in this range." for places, _, name in cuts if not len(places)]
     return canvas.finish(ax, "Class densities", along.name, "Density × prior", *notes)
 
 
