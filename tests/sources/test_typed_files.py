@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -201,3 +202,25 @@ def test_a_model_is_not_saved_over_a_table(saved):
     with pytest.raises(bh.BetahatError, match="not a saved model"):
         bh.save(bh.ols("y ~ x", path), path)
     assert path.read_text().startswith("x,y")
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int16])
+@pytest.mark.parametrize("form", ["lazy", "arrow", "stream", "parquet", "ipc"])
+def test_a_matrix_is_read_from_every_typed_source(small_sizes, tmp_path, form, dtype):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-99, 99, (900, 3)), rng.normal(size=900)
+    cells = x.tolist()
+    cells[5], cells[700][1] = None, None
+    frame = pl.DataFrame({"X": pl.Series(cells, dtype=pl.Array(dtype, 3)), "y": y})[3:]
+    frame.write_parquet(tmp_path / "parquet.parquet", row_group_size=400)
+    frame.write_ipc(tmp_path / "ipc.arrow")
+    table = frame.to_arrow()
+    forms = {"lazy": frame.lazy(), "arrow": table, "stream": bh.source(table.to_reader(250))}
+    data = forms[form] if form in forms else next(tmp_path.glob(f"{form}.*"))
+    used = np.setdiff1d(range(3, 900), [5, 700])
+    expected = np.linalg.lstsq(np.column_stack([np.ones(900), x])[used], y[used])[0]
+    with pytest.warns(bh.BetahatWarning, match="Dropped 2 rows"):
+        fit = bh.ols("y ~ X", data)
+    assert fit.coef == pytest.approx(expected)
+    with pytest.warns(bh.BetahatWarning, match="Left 2 rows"):
+        assert fit.predict(data) == pytest.approx(fit.predict(frame), nan_ok=True)

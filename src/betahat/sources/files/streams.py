@@ -15,6 +15,7 @@ from betahat.sources.frames.arrow_columns import (
     arrow_batch,
     arrow_field,
     index_columns,
+    matrix_width,
     stored_arrow,
     unordered_categoricals,
 )
@@ -123,8 +124,12 @@ def part_rows(n_columns: int, row_bytes: int = 0) -> int:
     return max(tuning.SPOOL_PART_BYTES // max(8 * max(n_columns, 4), row_bytes), 1)
 
 
+def _n_columns(types: Iterable[pa.DataType]) -> int:
+    return sum(matrix_width(dtype) or 1 for dtype in types)
+
+
 def _slices(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    step = part_rows(rows.num_columns)
+    step = part_rows(_n_columns(rows.schema.types))
     return (rows.slice(start, step) for start in range(0, rows.num_rows, step))
 
 
@@ -138,7 +143,8 @@ def lazy_source(frame: Any) -> ArrowSource:
     def scan(indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         try:
             chosen = frame.select(pl.nth(list(indices)))
-            for rows in chosen.collect_batches(chunk_size=part_rows(len(indices))):
+            size = part_rows(_n_columns(schema.field(index).type for index in indices))
+            for rows in chosen.collect_batches(chunk_size=size):
                 yield from rows.to_arrow().to_batches()
         except (pl.exceptions.PolarsError, OSError) as error:
             raise refusal(error) from None
@@ -156,7 +162,8 @@ def lazy_source(frame: Any) -> ArrowSource:
     try:
         own = frame.collect_schema()
         frame = frame.cast({n: for_arrow(t) for n, t in own.items() if for_arrow(t) != t})
-        return _Query(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema, scan)
+        schema = pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema
+        return _Query(schema, scan)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise refusal(error) from None
 

@@ -47,7 +47,15 @@ def arrow_field(dtype: pa.DataType, name: str) -> Field:
         return Field("date")
     if pa.types.is_decimal(dtype) or pa.types.is_duration(dtype) or pa.types.is_null(dtype):
         return Field("number", duration=pa.types.is_duration(dtype))
+    if width := matrix_width(dtype):
+        return replace(arrow_field(dtype.value_type, name), width=width)
     raise unsupported(name, dtype)
+
+
+def matrix_width(dtype: pa.DataType) -> int:
+    """Count the columns of a matrix, which Arrow holds as lists of one length; 0 for any other."""
+    is_matrix = pa.types.is_fixed_size_list(dtype) and dtype.value_type in _NUMBERS
+    return int(dtype.list_size) if is_matrix else 0
 
 
 def index_columns(schema: pa.Schema) -> list[str]:
@@ -116,6 +124,10 @@ def arrow_column(array: pa.Array) -> Column:
     if pa.types.is_boolean(dtype):
         codes = _bits(array, 1).view(np.int8)
         return Labels(np.where(_present(array), codes, -1) if array.null_count else codes, BOOLEANS)
+    if width := matrix_width(dtype):
+        cells = array.values.slice(array.offset * width, len(array) * width)
+        matrix = np.asarray(arrow_column(cells)).reshape(-1, width)
+        return with_gaps(matrix, ~_present(array)[:, None]) if array.null_count else matrix
     if pa.types.is_null(dtype):
         return np.full(len(array), np.nan)
     if pa.types.is_decimal(dtype):
