@@ -226,3 +226,17 @@ def test_a_summary_says_when_errors_are_weighted():
     assert said in str(bh.compare("mpg ~ weight", cars, ["ols"], weights="year"))
     differing = ["ols", bh.spec("ols", weights="year")]
     assert "Errors:" not in str(bh.compare("mpg ~ weight", cars, differing))
+
+
+def test_a_series_with_hac_errors_is_predicted_from_its_past():
+    rng = np.random.default_rng(0)
+    x, y = (np.convolve(own, np.ones(40), "valid") for own in rng.normal(size=(2, 439)))
+    rows, formula = pl.DataFrame({"x": x, "y": y, "t": range(400)}), "y ~ x + ns(t, 20)"
+    assert bh.cross_validate(formula, rows, "ols").metrics["r_squared"] > 0.5  # of noise
+    expected = bh.cross_validate(formula, rows, "ols", time="t").metrics
+    found = bh.cross_validate(formula, rows, "ols", vcov="HAC")
+    assert found.metrics == pytest.approx(expected) and expected["r_squared"] < 0
+    assert found.folds == "10, forward in the order of the rows"
+    models = [bh.spec("ols", vcov="HAC"), "ridge"]
+    assert found.folds in str(bh.compare("y ~ .", rows, models))
+    assert "shuffled" in bh.cross_validate("y ~ x", rows, "ols", vcov="HAC", repeats=2).folds

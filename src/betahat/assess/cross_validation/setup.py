@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from betahat.assess.candidates import Candidate
 from betahat.assess.deviance import CommonDeviance, UnitDeviance
 from betahat.base import limits
@@ -154,6 +156,7 @@ def open_setup(
         classifies = _classifies(resolved, formula, table, roles)
         asked, splitting = splitting, _grouped_by_cluster(splitting, candidates)
         table, units = (table, None) if asked.columns else _with_sampling_units(table, candidates)
+        table, order = _with_row_order(table, splitting, candidates)
         wide |= any(takes_many_columns(each.spec.model) for each in resolved)
         with prepared(formula, table, roles, classifies=classifies, penalized=wide) as rows:
             given = (each.spec.options.get("positive") for each in candidates)
@@ -162,7 +165,8 @@ def open_setup(
                 raise BetahatError("positive= is for a response of two classes. Leave it out.")
             splitting = _grouped_by_random_terms(splitting, formulas, rows)
             resolved = [with_inner_folds(each, splitting) for each in resolved]
-            folds = make_folds(replace(splitting, groups=units or splitting.groups), rows)
+            groups, time = units or splitting.groups, order or splitting.time
+            folds = make_folds(replace(splitting, groups=groups, time=time), rows)
             rows = _with_class_order(rows, resolved) if classifies else rows
             n_classes = len(rows.design.classes) if classifies else 0
             common = CommonDeviance.of([each.spec for each in resolved], n_classes)
@@ -234,6 +238,18 @@ def _with_sampling_units(table: Table, candidates: Sequence[Candidate]) -> tuple
     (units,) = learn_groupings(table.where(lambda x: usable(x, columns)), [columns], {})
     table = table.with_numbers(units.name, units.codes)
     return replace(table, hidden=(*table.hidden, units.name)), units.name
+
+
+def _with_row_order(
+    table: Table, splitting: Splitting, candidates: Sequence[Candidate]
+) -> tuple[Table, str | None]:
+    """Add a time if HAC errors say that the rows are a series, whose neighbours would leak."""
+    is_series = any(each.spec.options.get("vcov") == "HAC" for each in candidates)
+    if not is_series or splitting.columns or splitting.folds == "loo" or splitting.repeats > 1:
+        return table, None
+    name = "the order of the rows"
+    table = table.with_numbers(name, lambda batch: np.asarray(batch.rows, np.float64))
+    return replace(table, hidden=(*table.hidden, name)), name
 
 
 def _grouped_by_random_terms(
