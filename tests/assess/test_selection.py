@@ -195,3 +195,4 @@ def test_the_units_of_precisions_do_not_choose_the_terms(family, unit):
     ends = [bh.glm(f, rows, weights="mean_one", **options) for f in ("y ~ a + b + c + d", "y ~ a")]
     shown = path.tidy()["bic"]
     assert_allclose(shown[0] - shown[-1], ends[0].bic - ends[1].bic, rtol=1e-6)
+    assert ("scaled to a mean of one" in " ".join(str(path).split())) == (family != "gaussian")

@@ -48,6 +48,7 @@ from betahat.resampling.interfaces import Subset
 from betahat.results.fit import Fit, as_fit
 from betahat.results.linear_model import has_coefficients
 from betahat.results.model import Model
+from betahat.results.null_and_saturated import takes_weights_as_copies
 from betahat.sources import Table
 
 if TYPE_CHECKING:
@@ -87,7 +88,13 @@ class Selection(Displayed):
         if self.subsets:
             shown = ("size", *self._shown_criteria())
             columns = {name: columns[name] for name in shown} | {"change": self._changes()}
-        notes, design = [], self.fit._model.design
+        model = self.fit._model
+        notes, design = [], model.design
+        if has_coefficients(model) and takes_weights_as_copies(model):
+            notes.append(
+                f"The changes in {aim} are with the weights scaled to a mean of one. Each fit's "
+                f"own {aim} takes weights as copies of a row, and may rank these models otherwise."
+            )
         if self.subsets and not (design.intercept or design.absorbed):
             notes.append(
                 "Without an intercept, R² is about the mean only in models whose columns add up to "

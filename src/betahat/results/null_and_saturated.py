@@ -58,18 +58,18 @@ def log_likelihood_by_deviance(rows: Rows, model: LinearModel) -> Callable[[floa
     return at
 
 
-def mean_copies(rows: Rows, model: LinearModel) -> float:
-    """Return how many rows the likelihood takes a row for, on average, by its precision.
+def takes_weights_as_copies(model: LinearModel) -> bool:
+    """Whether the likelihood, unlike the fit, takes weights as copies, as R's gamma does."""
+    has_dispersion = model.has("family") and model.family.estimates_dispersion
+    return bool(model.design.roles.weights) and has_dispersion and not model.has("normal_errors")
 
-    R's gamma and inverse Gaussian likelihoods take weights as copies, though the fits do not.
-    """
-    if not (
-        rows.design.roles.weights and model.has("family") and model.family.estimates_dispersion
-    ):
+
+def mean_copies(rows: Rows, model: LinearModel) -> float:
+    """Return how many rows the likelihood takes a row for, on average, by its precision."""
+    if not takes_weights_as_copies(model):
         return 1.0
     tally = tally_response(without_terms(rows), model.family_likelihood, whole_counts=False)
-    nobs = rows.census.nobs
-    return 1 / (nobs * model.family.fitted_dispersion(1.0, nobs, tally.total_weight))
+    return tally.total_weight / rows.census.nobs
 
 
 def _in_one_pass(plain: Rows, *sums: _Sum) -> list[float]:
