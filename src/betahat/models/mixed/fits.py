@@ -86,8 +86,8 @@ class RemlFit(CoefficientFit):
         population : bool
             Put every random effect at zero. The columns of groups are then not needed.
         scale : {"response", "original", "link"}
-            After a fit to log(y) and the like, "original" gives the mean of y itself. "link"
-            gives the linear predictor.
+            After a fit to log(y) and the like, "original" gives the mean of y itself: for a new
+            level, over all the effects that it might have. "link" gives the linear predictor.
         unseen : {"error", "missing"}, optional
             What to do with a new level of a fixed term. "error" refuses a new group too.
 
