@@ -147,7 +147,7 @@ def test_a_penalised_fit_is_put_into_words_without_intervals():
 
 def test_fixed_effects_are_named_as_held():
     fit = bh.ols("mpg ~ weight | year + origin", "example:auto")
-    assert "share the same year and origin" in bh.report(fit, "example:auto").html
+    assert "have the same year and origin" in bh.report(fit, "example:auto").html
 
 
 def test_sum_contrasts_are_not_read_as_differences_from_a_baseline():

@@ -105,7 +105,7 @@ class Evaluation(Displayed):
             if name in metrics and not (self.confusion or is_repeat):
                 if (share := metrics[name]) > 0:
                     shown = f"{number(100 * share, 3)}% of the {loss}"
-                    sentences.append(f"The predictors explain {shown} left by {yardstick}.")
+                    sentences.append(f"The model explains {shown} left by {yardstick}.")
                 elif share <= 0:
                     sentences.append(f"By its {loss}, the model does no better than {yardstick}.")
                 break

@@ -4,6 +4,7 @@ import numpy as np
 
 from betahat.base.display import number
 from betahat.families.links import IDENTITY, LOG
+from betahat.models.penalized.records import has_penalty
 from betahat.plot.outcomes import has_cutpoints
 from betahat.results.linear_model import LinearModel
 
@@ -53,10 +54,8 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             "a log odds ratio. Read the effects from the curves."
         ]
     words = [_INSTRUMENTED if model.design.instruments else _ASSOCIATION]
-    if model.design.offsets:
-        words[0] += " The rows compared also have the same offset."
-    if keys := model.design.strict_keys:
-        words[0] += f" They also share the same {' and '.join(keys)}."
+    if shared := [*(["offset"] if model.design.offsets else []), *model.design.strict_keys]:
+        words[0] += f" The rows compared also have the same {' and '.join(shared)}."
     if any(variable.levels is None for variable in model.design.variables):
         size = "one standard deviation" if has_rows else "three tenths of its range"
         words.append(
@@ -70,7 +69,9 @@ def explanations(model: LinearModel, has_rows: bool) -> list[str]:
             f"Under the {model.link.name} link a coefficient gives a direction, but no ratio and "
             "no fixed difference in the outcome. Read sizes from the curves or the average changes."
         )
-    if not model.has("wald"):
+    if has_penalty(model) and not model.penalty:
+        words.append("A penalty of 0 shrinks nothing. These estimates have no intervals.")
+    elif not model.has("wald"):
         words.append(
             "The penalty shrinks these estimates towards zero so that the model predicts better. "
             "They have no intervals, and tend to understate. Predictors that it set to zero are "

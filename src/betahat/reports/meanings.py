@@ -40,6 +40,11 @@ EMPTY = (
     "Its 95% interval (Anderson-Rubin) is empty: no one effect suits all the instruments, so some "
     "may be invalid. Its estimate is in the table, and should not be relied on."
 )
+NO_DIFFERENCE = "The data is also consistent with no difference."
+GAP = (
+    "That interval (Anderson-Rubin) has a gap in the middle: the data rules out no difference, but "
+    "leaves the direction open."
+)
 TIED = (
     "It is constant, or moves in step with other terms, so the data cannot tell its own effect "
     "from theirs."
@@ -250,8 +255,10 @@ def _of_coefficient(
         if model.design.instruments and not np.isnan(table["p_value"][place]):
             return Meaning(name, EMPTY)
         return Meaning(name, UNTESTED, estimate)
-    spans_zero = values[1] <= 0 <= values[2]
-    unclear = " The data is also consistent with no difference." if spans_zero else ""
+    unclear = ""
+    if values[1] <= 0 <= values[2]:
+        has_gap = model.design.instruments and table["p_value"][place] < 0.05
+        unclear = f" {GAP if has_gap else NO_DIFFERENCE}"
     low, high = phrase.figures[1:]
     words = f"{increment.words} goes with {phrase.words} (95% interval {low} to {high}).{unclear}"
     return Meaning(name, words, estimate)
@@ -306,7 +313,8 @@ def _phrase(model: LinearModel, values: Floats, outcome: str) -> _Phrase:
     if response.levels:
         share = outcome_name(model).removeprefix("Share")
         return _Phrase(100 * values, f"percentage points in the share{share}", difference)
-    return _Phrase(values, f"in {outcome}", difference)
+    quantile = f"the {model.tau:g} quantile of " if model.tau else ""
+    return _Phrase(values, f"in {quantile}{outcome}", difference)
 
 
 def _per_exposure(model: LinearModel) -> str:

@@ -156,7 +156,9 @@ def penalty(model: Model) -> list[Section]:
     found, gallery = model.statistics(), Gallery("out-of-fold rows")
     words = [
         f"The penalty is {number(model.penalty, 4)}, which leaves {found['n_nonzero']:,} of "
-        f"{counted(len(model.slopes), 'slope')} not zero. A larger one gives a simpler model."
+        f"{counted(len(model.slopes), 'slope')} not zero."
+        + " A larger one gives a simpler model."
+        * bool(found["n_nonzero"])
     ]
     if model.curve is None:
         words.append("It was not chosen by cross-validation, so another may predict better.")
@@ -196,10 +198,18 @@ def fitted_curves(model: Model, data: object, rows: str, unseen: Unseen) -> Sect
         gallery.add_panels(plot.distributions, len(names), fit, data, names, unseen=unseen)
     notes = []
     if len(first) + len(aliased) < len(known):
-        notes.append(f"Only the {len(first)} strongest of {len(known):,} predictors are drawn.")
+        notes.append(_how_many_drawn(len(first), len(known)))
     if aliased:
         notes.append(f"There is no curve for {listing(aliased)}: constant, or tied to other terms.")
     return Section("The model and the data", rows, gallery=gallery, notes=notes)
+
+
+def _how_many_drawn(n_drawn: int, n_predictors: int) -> str:
+    if not n_drawn:
+        return "No curves are drawn, since no predictor moves the predictions."
+    if n_drawn == 1:
+        return f"Only the strongest of {n_predictors:,} predictors is drawn."
+    return f"Only the {n_drawn} strongest of {n_predictors:,} predictors are drawn."
 
 
 def checks(model: Model, training: object) -> Section:

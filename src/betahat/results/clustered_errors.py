@@ -294,7 +294,8 @@ def _untestable(
 ) -> tuple[tuple[int, ...], list[str]]:
     """Find the coefficients that have no test. Warn of them, and of those that barely have one."""
     terms, alerts, finite = model.terms, [], np.isfinite(model.coef)
-    has_jackknife = model.has("family") and not model.design.roles.is_survey
+    design = model.design
+    has_jackknife = model.has("family") and not (design.roles.is_survey or design.conditional)
     effective = np.full(len(model.coef), np.nan)
     for column, number in enumerate(np.min([own.effective for own in leverages], axis=0).tolist()):
         effective[model.places([column])] = number

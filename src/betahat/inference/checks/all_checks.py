@@ -85,9 +85,10 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
         return {}
     found: dict[str, list[Finding]] = {}
     if model.design.instruments:
+        robust = ", and vcov='HC1' or cluster= allows for unequal variances"
         notes.append(
-            "With instruments, the residuals go unchecked. The summary tests the instruments, and "
-            "vcov='HC1' or cluster= allows for unequal variances."
+            "With instruments, the residuals go unchecked. The summary tests the instruments"
+            f"{robust if model.wald.is_classical else ''}."
         )
     elif model.design.conditional:
         notes.append(

@@ -9,15 +9,7 @@ from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.checks.residual_terms import Axes, Equation, ResponseKind, scores
 from betahat.inference.checks.shapes import shape_checks
 from betahat.results.linear_model import LinearModel
-
-# In place of advice about standard errors and models that take no random terms.
-_ADVICE = {
-    "unequal_variance": "Try weights, a transformed response or another family=.",
-    "overdispersion": (
-        "The standard errors may be too small. For counts, try family='negative_binomial'; or add "
-        "a random intercept for each row, or look for a missing term."
-    ),
-}
+from betahat.results.overdispersion import way_out
 
 
 def mixed_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
@@ -34,4 +26,12 @@ def mixed_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, 
     )
     axes, response = Axes.of(model.design, []), ResponseKind.of(rows)
     found = shape_checks(model, rows, equation, axes, response) | found
-    return with_advice(found, _ADVICE)
+    # In place of advice about standard errors and models that take no random terms.
+    advice = {
+        "unequal_variance": "Try weights, a transformed response or another family=.",
+        "overdispersion": (
+            f"The standard errors may be too small. {way_out(model.design, model.family)} A "
+            "missing term may also be the cause."
+        ),
+    }
+    return with_advice(found, advice)

@@ -17,32 +17,41 @@ from betahat.results.linear_model import LinearModel, has_coefficients
 
 _ROWS_A_COEFFICIENT = 5
 _MOST_REFITTED = 2_000  # coefficients
-# In place of advice about standard errors.
-_ADVICE = {
-    "unequal_variance": "Weights, a transformed response or another family= may predict better.",
-    "overdispersion": "For counts, try family='negative_binomial'; or look for a missing term.",
-    "excess_zeros": "Try family='negative_binomial', or model the zeros apart.",
-    "serial_correlation": "Shuffled folds then favour too small a penalty. Pass time= or groups=.",
-}
 _SHRINKAGE = "A large penalty can also leave extreme rows far from the fit."
 
 
 def penalized_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, list[Finding]]:
     """Return the findings of each kind that applies, adding to `notes` what was passed over."""
     found: dict[str, list[Finding]] = {}
+    advice = _advice(model)
     if (refit := _without_penalty(model, rows, notes)) is not None:
         skipped: list[str] = []
         found = (class_curvature if refit.mean_labels else residual_checks)(refit, rows, skipped)
         if not found:
             notes += skipped
             return found
-        found = {kind: found[kind] for kind in ("curvature", *_ADVICE) if kind in found}
+        found = {kind: found[kind] for kind in ("curvature", *advice) if kind in found}
     if (own := model.with_influence(rows)).has("influence") and own.rank:
         if not (unusual := residual_checks(own, rows, [], patterns=False)):
             notes.append("Unusual rows go unchecked: the residuals are too few or too near zero.")
         for kind in (kind for kind in ("outliers", "influential_rows") if kind in unusual):
             found[kind] = [replace(x, advice=f"{x.advice} {_SHRINKAGE}") for x in unusual[kind]]
-    return with_advice(found, _ADVICE)
+    return with_advice(found, advice)
+
+
+def _advice(model: LinearModel) -> dict[str, str]:
+    """Give what to say in place of advice about standard errors."""
+    roles = model.design.roles
+    start = "A transformed" if roles.is_survey else "Weights, a transformed"
+    look = "Look" if roles.trials else "Try family='negative_binomial', or look"
+    return {
+        "unequal_variance": f"{start} response or another family= may predict better.",
+        "overdispersion": f"{look} for a missing term.",
+        "excess_zeros": "Try family='negative_binomial', or model the zeros apart.",
+        "serial_correlation": (
+            "Shuffled folds then favour too small a penalty. Pass time= or groups=."
+        ),
+    }
 
 
 def _without_penalty(model: LinearModel, rows: Rows, notes: list[str]) -> LinearModel | None:

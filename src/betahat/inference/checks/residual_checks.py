@@ -162,9 +162,11 @@ def _continuous_checks(
     # Every event of a rare outcome is far from such a fit.
     if response.events:
         if model.wald.is_classical:
+            has_penalized_terms = model.design.smooths or model.design.random
+            other = "family='binomial'" if has_penalized_terms else "ols with vcov='HC3', or logit"
             notes.append(
                 "The response takes two values, so its variance changes with its mean, which these "
-                "standard errors ignore. Use ols with vcov='HC3', or logit."
+                f"standard errors ignore. Use {other}."
             )
         return scale, {}
     seen, groups = rows.reduce(partial(_summarize_block, model, axes, cuts, scale, tails))
