@@ -179,6 +179,14 @@ def test_rows_that_training_left_out_for_gaps_are_no_drift(terms, impute):
     assert_allclose(found.tidy()["psi"], 0, atol=1e-12)
 
 
+def test_gaps_that_an_inner_call_makes_are_drift():
+    rows = {"y": np.sin(np.arange(900)), "g": ["a", "b", "c"] * 300}
+    fit = bh.ols('y ~ relevel(factor(g, levels=c("a", "b", "c")), "b")', rows)
+    found = bh.drift(fit, {"g": ["a", "b", "c", "d", "d", "d"] * 100})
+    assert len(found.drifted) == 1
+    assert found.tidy()["missing"].max() == 0.5
+
+
 def test_a_fit_made_by_a_search_remembers_the_gaps():
     rows = loans(600).with_columns(
         income=pl.when(pl.col("noise") < 1).then("income"), fold=pl.int_range(pl.len()) % 3

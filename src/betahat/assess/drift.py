@@ -18,7 +18,7 @@ from betahat.base.levels import date_text, label_text
 from betahat.base.notes import unsaid
 from betahat.design import Encoding
 from betahat.design.expressions import evaluate
-from betahat.design.missing.complete_cases import either
+from betahat.design.missing.complete_cases import either, gap_causes
 from betahat.design.profile import Profile, Tally, bins_of
 from betahat.design.reader import open_for
 from betahat.design.roles import amount
@@ -235,10 +235,11 @@ def drift(fit: Fit, data: object) -> Drift:
 
     def shift(name: str, own: _Watched) -> Shift:
         n_missing = own.tally.n_missing
-        n_dropped = n_missing * any(x in census.missing for x in own.causes(name))
+        causes = census.missing.keys() & own.causes(name)
+        n_dropped = n_missing * bool(causes)
         kept = np.array([*own.tally.counts, 0.0, n_missing - n_dropped])
         n_lacking, n_gaps = gaps[name]
-        if n_gaps and len(causes := census.missing.keys() & own.causes(name)) > 1:
+        if n_gaps and causes:
             # The census does not say how columns' gaps overlap, so take it to be as they do now.
             likely = sum(census.missing[x] for x in causes) * n_lacking / n_gaps
             n_dropped = max(n_dropped, n_left_out * min(likely / census.n_dropped, 1))
@@ -263,9 +264,8 @@ class _Watched(NamedTuple):
     variable: Variable | None = None
 
     def causes(self, name: str) -> list[str]:
-        """Name it, and then any columns whose gaps leave it with no value."""
-        expr = self.variable.expr if self.variable else None
-        return [expr.text, *columns_of(expr)] if expr else [name]
+        """Name the columns and calls whose gaps leave it with no value."""
+        return gap_causes(self.variable.expr) if self.variable else [name]
 
 
 def _with_gaps(complete: Floats, n_gaps: float, n_rows: float) -> Floats:
@@ -325,8 +325,7 @@ def _count_bins(
     complete, scores = filled[is_complete], model.profiled_scores(raw)
     found, gaps = {}, {}
     for name, own in _watched(design, profile).items():
-        causes = own.causes(name)
-        n_gaps = sum((absent[x] for x in absent.keys() & causes), np.zeros(len(raw)))
+        n_gaps = sum((absent[x] for x in absent.keys() & own.causes(name)), np.zeros(len(raw)))
         gaps[name] = np.array([counts @ (n_gaps > 0), counts @ n_gaps])
         codes, is_counted = np.full(len(raw), _MISSING), is_complete
         if own.kind != "factor":
@@ -335,7 +334,8 @@ def _count_bins(
             if name in scores:  # the inputs say why a row has none
                 is_counted = is_complete & (codes >= 0)
         elif len(complete) and own.variable:
-            blanks = either((is_missing(raw.columns[x]) for x in causes[1:]), len(raw))
+            columns = columns_of(own.variable.expr)
+            blanks = either((is_missing(raw.columns[x]) for x in columns), len(raw))
             codes[is_complete] = _levels(design, own.variable, complete, blanks[is_complete])
         elif len(complete):
             known = design.keys[name].codes(groups := complete.columns[name])
@@ -355,8 +355,7 @@ def _levels(design: Encoding, variable: Variable, rows: Batch, is_blank: Bools) 
     if not variable.has_rare_labels:
         codes[variable.is_unseen(column)] = _UNSEEN
     # Any gaps in training were counted in the level that these go to, which may be (other).
-    n_filled = design.filling.n_filled if design.filling else {}
-    if not any(n_filled.get(name) for name in columns_of(variable.expr)):
+    if design.filling and not any(map(design.filling.n_filled.get, columns_of(variable.expr))):
         codes[is_blank & (variable.own_codes(column) < 0)] = _MISSING
     return codes
 

@@ -9,6 +9,7 @@ from betahat.base.arrays import Array, Floats, Ints
 from betahat.base.levels import Label, label_text
 from betahat.design import Block, Census, Encoding, Scorer
 from betahat.design.expressions import evaluate, unfilled
+from betahat.design.missing.complete_cases import gap_causes
 from betahat.design.profile import (
     Profile,
     Tally,
@@ -20,7 +21,6 @@ from betahat.design.profile import (
 from betahat.design.reader import reader_of
 from betahat.design.roles import amount
 from betahat.design.variables import Variable
-from betahat.formula import columns_of
 from betahat.sources.batch import Batch, Labels
 
 _MOST_GROUPS = 50  # past this, a column is one of IDs, whose shares say little
@@ -75,7 +75,7 @@ def profile_of(
             if expr in sample.exposures:
                 sums = _by_level(variable, sample.exposures[expr])
                 own = own._replace(exposures=without_small_sums(sums, totals))
-        factors[expr.text] = own._replace(n_missing=dropped(expr.text, *columns_of(expr)))
+        factors[expr.text] = own._replace(n_missing=dropped(*gap_causes(expr)))
     for name in design.inputs:
         field, is_label = design.fields[name], reader_of(design).uses[name].as_labels
         if field.kind in ("number", "date") and field.width is None and not is_label:

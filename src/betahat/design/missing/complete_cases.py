@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools
 from betahat.design.expressions import State, evaluate, stateful_calls
-from betahat.formula import Call, Expr, Name, bind, columns_of
+from betahat.formula import Call, Expr, Name, bind, columns_of, walk
 from betahat.sources.batch import Batch, Labels, is_missing
 from betahat.sources.table import Table
 
@@ -115,6 +115,12 @@ def _adds_gaps(expr: Expr) -> bool:
                 return True
             pending += bind(part).operands
     return False
+
+
+def gap_causes(expr: Expr) -> list[str]:
+    """Name the columns and calls by which `absent` may say that an expression has no value."""
+    calls = (part.text for part in walk(expr) if isinstance(part, Call))
+    return list(dict.fromkeys([*calls, *columns_of(expr)]))
 
 
 def either(masks: Iterable[Bools], n_rows: int) -> Bools:
