@@ -208,10 +208,24 @@ class Cleaning:
             isinstance(level, Labelled) and code_of(self._by_name.get(level, level)) != level.code
             for level in found.declared
         )
+        if found.typed and not found.declared and isinstance(column, Labels):
+            self._require_no_codes(column)
         coded = relabelled(column, partial(self._level, renumbered))
         # Quoted text is a code only if no level has that name, whichever levels these rows have.
         labels = dict.fromkeys([*coded.labels, *self.fitted.declared])
         return replace(coded, labels=list(labels))
+
+    def _require_no_codes(self, column: Labels) -> None:
+        """Refuse a text file of codes, if some of them would be taken for other codes' labels."""
+        names, levels = self._by_name, self._by_code
+        if clash := next((x for x in names if levels.get(x, x) != x), None):
+            for label in column.labels:
+                if label not in names and (text := loose_text(label, numeric=True)) in levels:
+                    raise DataError(
+                        f"{self.name!r} holds the code {text}, but in a text file {clash!r} means "
+                        f"the label of code {label_text(code_of(names[clash]))}. Write the labels, "
+                        "or give the codes as numbers, in a frame or a Parquet file."
+                    )
 
     def _level(self, renumbered: bool, label: Label) -> Label:
         if isinstance(label, str) and label in self._by_name:

@@ -62,6 +62,7 @@ def _check_quoted(call: Bound, quoted: str, other: Expr, field: Field) -> None:
 
 
 def _check_comparison(call: Bound, left: Field, right: Field) -> None:
+    _refuse_dated(call, left, right)
     sides = list(zip(call.operands, (left, right), strict=True))
     for (side, field), (_, other) in (sides, sides[::-1]):
         if field.kind != "text" or (isinstance(side, Text) and other.kind == "date"):
@@ -71,6 +72,12 @@ def _check_comparison(call: Bound, left: Field, right: Field) -> None:
         has_codes = field.numbered and are_labelled(field.declared)
         if call.expr.function not in ("==", "!=") and not has_codes:
             raise FormulaError(f"{call.text} orders text, which compares only by == and !=.")
+
+
+def _refuse_dated(call: Bound, *fields: Field) -> None:
+    # Its labels are numbers of days, which no date in quotes would match.
+    if any(field.dated for field in fields):
+        raise FormulaError(f"{call.text} compares a factor of dates. Compare the dates themselves.")
 
 
 def _text_with_number(call: Bound, text: Expr) -> FormulaError:
@@ -163,6 +170,7 @@ def _membership_field(call: Bound, field: Field) -> Field:
 
 
 def _check_membership(call: Bound, field: Field) -> None:
+    _refuse_dated(call, field)
     only_text = all(isinstance(x, str) for x in as_tuple(call.settings["table"]))
     if field.kind == "text" and not (only_text or field.numbered):
         raise _text_with_number(call, call.operands[0])
