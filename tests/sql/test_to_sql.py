@@ -282,6 +282,9 @@ def test_numbers_are_codes_and_text_is_labels_where_they_look_alike(terms, tmp_p
     for stored in (kids, kids.cast(pl.Float64), kids.replace_strict(labels)):
         found = run(fit.to_sql("rows", dialect), frame.with_columns(stored)).sort("id")
         assert_allclose(found["fitted"], fit.predict(path))
+    frame.write_csv(tmp_path / "codes.csv")
+    with pytest.raises(bh.BetahatError, match="holds the code 4, but in a text file '1' means"):
+        fit.predict(tmp_path / "codes.csv")
 
 
 def as_typed(frame):
@@ -295,6 +298,8 @@ def as_typed(frame):
         "x | single",
         "x + (1 | single)",
         "interaction(single, tenths, long)",
+        "as.character(single)",
+        "ifelse(flag, factor(single), NA)",
         "I(single > 0.2) + I(abs(single) * 2 == 0.6) + I(single %in% c(0.3, 0.2))",
         'I(factor(single) == "0.3") + lower(factor(k))',
     ],
@@ -380,6 +385,8 @@ def test_an_inexact_remainder_is_refused_by_name(dialect, run):
     ("terms", "options", "message"),
     [
         ("scale(poly(x, 2))", {}, r"'scale\(poly\(x, 2\)\)' cannot be written"),
+        ('I(factor(day) == "2020-01-02")', {}, "Compare the dates themselves"),
+        ('I(C(day) %in% c("2020-01-02"))', {}, "Compare the dates themselves"),
         ("as.numeric(ranked)", {}, "keeps no list"),
         ("I(long %% 2)", {}, "every digit of 'long'"),
         ("x", {"dialect": "oracle"}, "duckdb"),

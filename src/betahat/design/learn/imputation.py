@@ -15,7 +15,7 @@ from betahat.design.missing.filling import Filling, column_uses, computed_with
 from betahat.design.roles import Roles
 from betahat.engine.quantiles import Learner, Values, sampled_median
 from betahat.formula import Call, Expr, Name
-from betahat.formula.functions.values import as_numbers
+from betahat.formula.functions.values import as_numbers, single_labels
 from betahat.sources.batch import Batch, Column, Field, is_missing
 from betahat.sources.table import LocalRows, Table
 
@@ -71,7 +71,8 @@ def learn_filling(table: Table, exprs: Sequence[Expr], rule: Completeness, roles
         elif name in computed and fields[name].kind == "boolean":
             labels[name] = own[0] > 0.5
         elif name in computed:
-            medians[name] = own
+            # As it was written, so that new rows in float64 are filled with 0.2, not 0.20000000298.
+            medians[name] = tuple(map(float, single_labels(own))) if fields[name].single else own
     n_filled = {name: sum(n for n, _ in found("gaps", name)) for name in names}
     n_rows = found("gaps", names[0])[0][1] if names else 0
     return Filling(medians, labels, n_filled, n_rows)

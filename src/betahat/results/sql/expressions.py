@@ -124,7 +124,7 @@ class Translator:
         return value
 
     def _as_labels(self, expr: Expr) -> Value:
-        """Translate what is compared with text: a factor of numbers or truths, by its labels."""
+        """Translate an operand that meets text, giving a factor of numbers by its labels."""
         value = self.value(expr)
         if value.kind in ("text", "date") or field_of(expr, self.design.fields).kind != "text":
             return value
@@ -280,7 +280,8 @@ class Translator:
         return precision.of_value(self.number(expr))
 
     def _ifelse(self, call: Bound, values: list[Value]) -> Value:
-        query, (test, *branches) = self.query, values
+        query, test = self.query, values[0]
+        branches = list(map(self._as_labels, call.operands[1:]))
         is_given = [operand != Call("NA", ()) for operand in call.operands[1:]]
         kinds = {x.kind for x, given in zip(branches, is_given, strict=True) if given}
         convert = as_text if "text" in kinds else as_number

@@ -48,8 +48,7 @@ _DAYS = {
 }
 _IS_SINGLE = {"postgres": "CAST(PG_TYPEOF(x) AS TEXT) = 'real'", "duckdb": "TYPEOF(x) = 'FLOAT'"}
 _AS_WRITTEN = (
-    "CASE WHEN single AND x = CAST(stored AS DOUBLE PRECISION) "
-    "THEN CAST(CAST(stored AS TEXT) AS DOUBLE PRECISION) ELSE x END"
+    "CASE WHEN single THEN CAST(CAST(CAST(x AS REAL) AS TEXT) AS DOUBLE PRECISION) ELSE x END"
 )
 # Veltkamp's split keeps the first 24 bits, where a cast could overflow, and in SQLite too.
 _AS_SINGLE = "CASE WHEN ABS(x) < 1e38 THEN x * 536870913 - (x * 536870913 - x) ELSE x END"
@@ -241,7 +240,7 @@ def _as_written(query: Query, value: Value) -> Sql:
     if value.kind != "number" or not value.column or query.dialect not in _IS_SINGLE:
         return as_number(query, value)
     single = query.sql(_IS_SINGLE, x=value.column.copy())
-    return query.step(query.sql(_AS_WRITTEN, x=value.sql, stored=value.column, single=single))
+    return query.step(query.sql(_AS_WRITTEN, x=value.sql, single=single))
 
 
 def as_number(query: Query, value: Value) -> Sql:
