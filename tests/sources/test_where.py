@@ -99,6 +99,33 @@ def test_dates_held_as_text_can_be_compared_and_stay_levels(frame):
     assert list(bh.ols("y ~ day", source).tidy()["term"]) == ["Intercept", "day[2024-01-06]"]
 
 
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y-%m-%dT00:00:00.000", "%d/%m/%Y"])
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ('day == "2024-01-02"', [2]),
+        ('"2024-01-02" != day & n < 4', [1, 3]),
+        ('day %in% c("2024-01-02", "2024-01-20") & term == "2024Q1"', [2, 20]),
+    ],
+)
+def test_dates_held_as_text_equal_a_date_however_they_are_spelled(spelling, where, kept):
+    days = [dt.date(2024, 1, n).strftime(spelling) for n in range(1, 21)]
+    rows = {"n": list(range(1, 21)), "day": days, "term": "2024Q1"}
+    assert bh.source(rows, where=where).to_polars()["n"].to_list() == kept
+
+
+def test_dates_held_as_text_stay_text_if_compared_with_a_word():
+    rows = {"day": ["pending", *(f"2024-01-{n}" for n in range(10, 30))]}
+    assert len(bh.source(rows, where='day == "2024-01-12" | day == "pending"')) == 2
+
+
+def test_constants_mean_what_they_do_in_a_formula():
+    rows = {"x": [-4, 3, 4]}
+    for where in ("x > pi", "!(ifelse(x > 0, x, NA) < 4)"):
+        assert bh.source(rows, where=where).to_polars()["x"].to_list() == [4]
+    assert len(bh.source(rows | {"pi": 0}, where="x > pi")) == 2
+
+
 def test_a_frame_changed_in_place_is_filtered_afresh(frame):
     rows = frame.to_pandas()
     source = bh.source(rows, where="x > 0")

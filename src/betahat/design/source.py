@@ -1,5 +1,6 @@
 """`bh.source`, which lies above `sources` since its conditions are those of formulas."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 
@@ -18,7 +19,17 @@ from betahat.design.expressions import (
 )
 from betahat.design.learn.survey import learn_calls
 from betahat.design.roles import Roles
-from betahat.formula import Expr, columns_of, parse_expression
+from betahat.formula import (
+    CONSTANTS,
+    Call,
+    Expr,
+    Name,
+    Text,
+    columns_of,
+    parse_expression,
+    walk,
+    with_constants,
+)
 from betahat.sources.batch import Batch, Field, Labels, Use
 from betahat.sources.csv.text_dates import with_text_dates
 from betahat.sources.dispatch import read_as, subset
@@ -26,6 +37,7 @@ from betahat.sources.files.options import Options
 from betahat.sources.table import Keep, RowFilter, Source, Table
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EXAMPLE = """as in where='year < 2005 & region == "north"'"""
 
 
@@ -116,7 +128,8 @@ def _condition_rule(where: str, source: Source) -> RowFilter:
     """Parse a condition and find its columns. No row is read."""
     if not isinstance(where, str) or not where.strip():
         raise FormulaError(f"where must be a condition, written as text, {_EXAMPLE}.")
-    condition = parse_expression(where)
+    constants = [name for name in CONSTANTS if not source.find(name)]
+    condition = with_constants(parse_expression(where), constants)
     names = columns_of(condition)
     if not names:
         raise FormulaError(f"where={where!r} names no column. Compare one, {_EXAMPLE}.")
@@ -132,6 +145,7 @@ def _condition_rule(where: str, source: Source) -> RowFilter:
 
 def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
     """Check a condition's types, and learn what it needs, such as a mean."""
+    table = with_text_dates(table, dict.fromkeys(_matched_with_dates(condition), Use()))
     try:
         field = _checked(condition, table)
     except FormulaError:
@@ -148,6 +162,20 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
         stateful_calls([condition]), remembered([condition], table.fields), table, Roles()
     )
     return table, partial(_holds, condition, state)
+
+
+def _matched_with_dates(condition: Expr) -> list[str]:
+    """Name the columns that are tested for equality with ISO dates, and with no other text.
+
+    As text, "13/02/2024" and "2024-02-13T00:00:00" would both differ from "2024-02-13".
+    """
+    texts: dict[str, list[str]] = {}
+    for part in walk(condition):
+        if isinstance(part, Call) and part.function in ("==", "!=", "%in%"):
+            quoted = [x.value for x in walk(part) if isinstance(x, Text)]
+            for name in (side.name for side in part.args if isinstance(side, Name)):
+                texts.setdefault(name, []).extend(quoted)
+    return [name for name, own in texts.items() if own and all(map(_ISO_DATE.match, own))]
 
 
 def _checked(condition: Expr, table: Table) -> Field:
