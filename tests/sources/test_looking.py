@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy import sparse
 
 import betahat as bh
 from betahat.base import limits
@@ -132,3 +133,24 @@ def test_loaded_rows_keep_their_baseline():
 def test_a_negative_head_is_refused():
     with pytest.raises(bh.BetahatError, match="n must"):
         bh.source(ROWS).head(-1)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        [1, "a"],
+        [2**70, 1],
+        np.array([1j, 2j]),
+        sparse.csr_array(np.eye(2)),
+        sparse.bsr_array((2, 2)),
+    ],
+)
+def test_a_column_that_cannot_be_copied_is_named(odd):
+    with pytest.raises(bh.BetahatError, match="'odd' cannot be copied"):
+        bh.source({"x": [1, 2], "odd": odd}).to_polars()
+
+
+@pytest.mark.parametrize("kind", [np.array, list, pd.DataFrame, pl.DataFrame])
+def test_a_matrix_is_copied_row_by_row(kind):
+    rows = {"m": kind(np.array([[1, 2], [3, 4]])), "s": pd.arrays.SparseArray([np.nan, 5])}
+    assert bh.source(rows).to_polars().rows() == [([1, 2], None), ([3, 4], 5)]

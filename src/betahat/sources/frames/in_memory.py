@@ -45,23 +45,36 @@ class Frame(Source):
     def originals(self) -> "Iterator[pa.RecordBatch]":
         import pyarrow as pa
 
+        columns = [_as_arrow(self.fetch(index), name) for index, name in enumerate(self.names)]
         try:
-            columns = [_as_arrow(self.fetch(index)) for index in range(len(self.names))]
             table = pa.table(columns, names=list(self.names))
-        except (pa.ArrowException, TypeError) as error:
+        except pa.ArrowException as error:
             raise DataError(f"The columns do not form an Arrow table: {error}") from None
         empty = [column.combine_chunks() for column in table.slice(0, 0).columns]
         yield from table.to_batches(1 << 16) or [pa.record_batch(empty, schema=table.schema)]
 
 
-def _as_arrow(values: Any) -> Any:
+def _as_arrow(values: Any, name: str) -> Any:
     import pyarrow as pa
 
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if is_a(values, "polars", "Series"):
         return values.to_arrow()
-    return pa.array(list(values) if np.ndim(values) > 1 else values, from_pandas=True)
+    remedy = "Convert it or leave it out, or use predict, which copies no columns."
+    if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
+        raise DataError(f"The sparse matrix {name!r} cannot be copied to a frame. {remedy}")
+    try:
+        if getattr(values, "ndim", 0) > 1 or is_a(values, "polars", "DataFrame"):
+            values = list(np.asarray(values))
+        elif is_a(getattr(values, "dtype", None), "pandas", "SparseDtype"):
+            values = np.asarray(values)
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"Column {name!r} cannot be copied to a frame, whose columns each have one plain type "
+            f"({error}). {remedy}"
+        ) from None
 
 
 def require_one_index(columns: Mapping[Any, Any]) -> None:
