@@ -69,12 +69,16 @@ def model_matrix(
     if isinstance(formula, str) and formula.lstrip().startswith("~"):
         right = formula.lstrip()
     else:
-        responses, reader = list(columns_of(parse(formula).response)), Reader(formula)
+        response, reader = parse(formula).response, Reader(formula)
+        responses = list(columns_of(response))
         reader.expression()
         right = formula[reader.ahead.at :]
+        others = parse(f"`{stand_in}` {right}")
         # The warning about dropped rows should name the response, if the terms leave its name free.
-        if responses[0] not in parse(f"`{stand_in}` {right}").columns:
+        if responses[0] not in others.columns:
             stand_in = responses[0]
+        elif not others.absorbed and (response,) in others.expand().terms:
+            right += f" - {response.source}"  # as a fit leaves it out
     whole = f"{Name(stand_in).source} {right}"
     parse(whole).require_no_effects("model_matrix")
     with prepare(
