@@ -191,6 +191,13 @@ def test_scoring_no_row_fails_and_says_why(shell, flags):
     assert os.listdir() == ["m.json"]
 
 
+def test_scoring_no_row_names_the_term_that_has_no_value(shell):
+    rows = {"y": [1, 2, 4, 3], "x": [1, 2, 3, 4]}
+    bh.save(bh.ols("y ~ cut(x, c(0, 2, 4))", rows), "cut.json")
+    refusal = shell("predict cut.json -", "x\n7\n8\n").refusal
+    assert "'cut(x, c(0, 2, 4))' is missing in 2 rows. Check" in refusal
+
+
 def test_scoring_only_new_levels_fails(shell):
     refusal = shell("predict m.json - --unseen missing", "x,g\n2,c\n3,d\n").refusal
     assert "2 rows had a new level of 'g'" in refusal

@@ -128,7 +128,8 @@ def test_parquet_files_that_differ(tmp_path):
     pl.DataFrame({"a": [1], "b": ["x"], "c": [1]}).write_parquet(tmp_path / "1.parquet")
     pl.DataFrame({"a": [2.5], "b": [3]}).write_parquet(tmp_path / "2.parquet")
     assert read(tmp_path, ["a", "c"]) == {"a": [1, 2.5], "c": [1, None]}
-    with pytest.raises(bh.BetahatError, match="Save it with one type"):
+    pl.DataFrame({"a": [3], "b": [None]}).write_parquet(tmp_path / "3.parquet")
+    with pytest.raises(bh.BetahatError, match=r"but int64 in \S*2.parquet. Save it with one type"):
         read(tmp_path, ["b"])
 
 

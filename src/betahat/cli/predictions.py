@@ -16,6 +16,7 @@ from betahat.base.errors import DataError, collecting_warnings, counted, listing
 from betahat.base.notes import unsaid
 from betahat.cli import output
 from betahat.design import Block, Scorer, Unseen
+from betahat.design.missing.complete_cases import either
 from betahat.design.predict import require_unseen
 from betahat.design.reader import open_for
 from betahat.design.unseen import require_known_groups
@@ -24,7 +25,7 @@ from betahat.results.augment import Augmenter
 from betahat.results.back_transform import is_transformed, original_columns
 from betahat.results.model import Columns, Model, has_classes
 from betahat.results.reasons import Reasons
-from betahat.sources import Batch, Source, Table, is_missing
+from betahat.sources import Batch, Source, Table
 from betahat.sources.originals import as_series, side_by_side
 from betahat.store.destinations import PARQUET_ENDINGS
 
@@ -120,12 +121,14 @@ def _some_scored(scorer: Scorer, table: Table) -> Iterator[Floats]:
 
 
 def _why_blank(scorer: Scorer, table: Table, n_rows: int) -> str:
-    names = scorer.reads.inputs
+    rule, filling = scorer.reads.scorable, scorer.design.filling
+    names = [*rule.required, *(call.text for call in rule.computed)]
 
     def count(batch: Batch) -> Ints:
-        """Count the missing values of each input, then the rows that have any."""
-        gaps = np.array([is_missing(batch.columns[name]) for name in names], bool)
-        return np.append(gaps.sum(axis=-1), gaps.any(axis=0).sum())
+        """Count the missing values of each input or call, then the rows that have any."""
+        absent = rule.absent(filling.fill(batch) if filling else batch)
+        gaps = [*(absent.get(name, 0) for name in names), either(absent.values(), len(batch))]
+        return np.array(list(map(np.count_nonzero, gaps)))
 
     *n_missing, n_incomplete = engine.reduce(table, count)  # type: ignore[misc]
     reasons = [

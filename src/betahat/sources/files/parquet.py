@@ -236,7 +236,7 @@ class ColumnarSource(ArrowSource):
         fields = {member.file.name: member.field_of(name) for member in self._members}
         if not self._candidates[name]:
             holders = {_type_name(f): file for file, f in fields.items() if f is not None}
-            types = [f"{dtype} in {file}" for dtype, file in holders.items()]
+            types = [f"{dtype} in {file}" for dtype, file in holders.items() if dtype != "null"]
             raise DataError(f"Column {name!r} is {' but '.join(types)}. Save it with one type.")
         if lacking := [file for file, field in fields.items() if field is None]:
             files = counted(len(lacking), "file")
