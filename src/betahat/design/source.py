@@ -146,14 +146,8 @@ def _condition_rule(where: str, source: Source) -> RowFilter:
 def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
     """Check a condition's types, and learn what it needs, such as a mean."""
     table = with_text_dates(table, dict.fromkeys(_matched_with_dates(condition), Use()))
-    try:
-        field = _checked(condition, table)
-    except FormulaError:
-        # Text that is used as a date must be one, however few values it has.
-        names = columns_of(condition)
-        table = with_text_dates(table, dict.fromkeys(names, Use()), names)
-        field = _checked(condition, table)
-    if field.kind != "boolean":
+    table = _with_needed_dates(condition, table)
+    if _checked(condition, table).kind != "boolean":
         raise FormulaError(
             f"where must be true or false in each row, and {condition.text} is not. Compare it "
             f"with a value, {_EXAMPLE}."
@@ -162,6 +156,20 @@ def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
         stateful_calls([condition]), remembered([condition], table.fields), table, Roles()
     )
     return table, partial(_holds, condition, state)
+
+
+def _with_needed_dates(clause: Expr, table: Table) -> Table:
+    """Convert the text that a clause uses as dates, however few values it has."""
+    if isinstance(clause, Call) and clause.function in ("&", "|", "!"):
+        for part in clause.args:
+            table = _with_needed_dates(part, table)
+        return table
+    try:
+        _checked(clause, table)
+    except FormulaError:
+        names = columns_of(clause)
+        return with_text_dates(table, dict.fromkeys(names, Use()), names)
+    return table
 
 
 def _matched_with_dates(condition: Expr) -> list[str]:
