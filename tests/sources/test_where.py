@@ -119,6 +119,23 @@ def test_dates_held_as_text_stay_text_if_compared_with_a_word():
     assert len(bh.source(rows, where='day == "2024-01-12" | day == "pending"')) == 2
 
 
+@pytest.mark.parametrize(
+    ("other", "test"), [("NA", "!is.na(u)"), ("", 'u == ""'), ("2024Q1", 'u == "2024Q1"')]
+)
+def test_text_is_not_taken_for_dates_because_another_column_is(other, test):
+    rows = {"day": ["2024-01-01", "2024-01-02", "2024-01-03"], "u": other}
+    assert len(bh.source(rows, where=f'day > "2024-01-01" & {test}')) == 2
+
+
+@pytest.mark.parametrize("year", [1969, 1970, 2024])
+@pytest.mark.parametrize("route", ["polars", "records", "csv"])
+def test_a_time_equals_itself_to_the_millisecond(route, year, tmp_path):
+    times = [dt.datetime(year, 1, 1) + n * dt.timedelta(seconds=4_321.123) for n in range(100)]
+    data = by_route(pl.DataFrame({"time": times}), route, tmp_path)
+    quoted = ", ".join(f'"{time}"' for time in times)
+    assert len(bh.source(data, where=f"time %in% c({quoted})")) == 100
+
+
 def test_constants_mean_what_they_do_in_a_formula():
     rows = {"x": [-4, 3, 4]}
     for where in ("x > pi", "!(ifelse(x > 0, x, NA) < 4)"):

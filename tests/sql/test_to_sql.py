@@ -248,6 +248,13 @@ def test_times_do_not_depend_on_the_sessions_zone(zone, dialect, run):
     assert_allclose(found.sort("id")["fitted"], fit.predict(frame), rtol=1e-9)
 
 
+def test_a_time_equals_itself_to_the_millisecond(dialect, run):
+    times = [datetime(2024, 1, 1) + n * timedelta(seconds=421.123) for n in range(60)]
+    frame = rows().head(60).with_columns(when=pl.Series(times))
+    quoted = ", ".join(f'"{time}"' for time in times[::2])
+    check(bh.ols(f"y ~ I(when %in% c({quoted}))", frame), frame, dialect, run)
+
+
 def test_a_files_missing_codes_and_spellings_apply(tmp_path, dialect, run):
     rows().select("id", "y", "k", "g", "event").write_csv(path := tmp_path / "rows.csv")
     with quietly():

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial, reduce
 
 import numpy as np
@@ -92,7 +92,9 @@ def days_of(text: str) -> float:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise FormulaError(f'{text!r} is not a date. Write one like "2024-01-31".') from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+    # Rounded as a column's times are, so that equal times stay equal.
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
+    return since.days + since % timedelta(days=1) / timedelta(days=1)
 
 
 def _compare(call: Bound, left: Column, right: Column) -> Labels:

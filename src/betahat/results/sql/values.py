@@ -38,12 +38,13 @@ _SPELLED_NUMBER = {
     "sqlite": _SQLITE_NUMBER,
 }
 # Only a time with a zone is read as one, since the others would be put in the session's zone.
+# Whole ticks are divided, so that a time is rounded once and equals the same time in a formula.
 _DAYS = {
-    "postgres": "CAST(CASE WHEN CAST(PG_TYPEOF(x) AS TEXT) = 'timestamp with time zone' "
+    "postgres": "CAST(1000000 * CASE WHEN CAST(PG_TYPEOF(x) AS TEXT) = 'timestamp with time zone' "
     "THEN EXTRACT(EPOCH FROM CAST(x AS TIMESTAMPTZ)) "
-    "ELSE EXTRACT(EPOCH FROM CAST(x AS TIMESTAMP)) END AS DOUBLE PRECISION) / 86400",
+    "ELSE EXTRACT(EPOCH FROM CAST(x AS TIMESTAMP)) END AS DOUBLE PRECISION) / 86400000000",
     "duckdb": "CASE WHEN TYPEOF(x) = 'TIMESTAMP WITH TIME ZONE' "
-    "THEN EPOCH(CAST(x AS TIMESTAMPTZ)) ELSE EPOCH(CAST(x AS TIMESTAMP)) END / 86400",
+    "THEN EPOCH_US(CAST(x AS TIMESTAMPTZ)) ELSE EPOCH_US(CAST(x AS TIMESTAMP)) END / 86400000000",
     "sqlite": "ROUND((JULIANDAY(x) - 2440587.5) * 86400000) / 86400000",
 }
 _IS_SINGLE = {"postgres": "CAST(PG_TYPEOF(x) AS TEXT) = 'real'", "duckdb": "TYPEOF(x) = 'FLOAT'"}
