@@ -7,6 +7,8 @@ from html import unescape
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import betahat as bh
 from betahat.reports.meanings import GAP, NO_DIFFERENCE, meanings
@@ -103,3 +105,35 @@ def test_advice_names_no_option_that_the_fit_refuses(model, formula, options, co
     words = page(model(formula, rows(), **options))
     assert concern in words
     assert refused not in words
+
+
+@pytest.mark.parametrize(
+    ("model", "response", "options", "is_median"),
+    [
+        (bh.ols, "log(w)", {}, True),
+        (bh.quantile, "log(w)", {"tau": 0.9}, False),
+        (bh.glm, "I(w / 1000)", {"family": "gamma"}, False),
+    ],
+)
+def test_only_a_mean_taken_back_through_a_curve_is_called_a_median(
+    model, response, options, is_median
+):
+    ax = Figure().add_subplot()
+    bh.plot.fitted(model(f"{response} ~ x", rows(), **options), rows(), scale="original", ax=ax)
+    assert any("median" in each.get_text() for each in ax.findobj(Text)) == is_median
+
+
+def test_effects_on_a_response_of_two_labels_say_which_is_counted():
+    data = rows().with_columns(answer=pl.col("event").replace_strict({0: "no", 1: "yes"}))
+    fit = bh.ols("answer ~ x", data)
+    effects = bh.marginal_effects(fit, data)
+    assert effects.outcome == "the share with answer = yes"
+    assert effects.tidy()["estimate"][0] > 0
+    (meaning,) = meanings(fit._model)
+    assert meaning.estimate.scale.startswith("Difference in percentage points of the share")
+
+
+def test_weighted_cases_do_not_pass_for_rows():
+    assert "Counting by weight, it finds" in page(bh.logit("event ~ x", rows(), weights="w"))
+    assert f"of the {rows()['event'].sum()} cases" in (words := page(bh.logit("event ~ x", rows())))
+    assert "by weight" not in words

@@ -140,9 +140,13 @@ def picture_of(
     if not alone:
         curves = [curve._replace(bands=curve.bands[:1]) for curve in curves]
     if original is not model:
-        undo = partial(apply_inverse, require_inverse(model.design.response.expr).steps)
+        inverse = require_inverse(model.design.response.expr)
+        undo = partial(apply_inverse, inverse.steps)
         curves = [Curve(t.name, undo(t.values), [undo(x) for x in t.bands]) for t in curves]
-        ys, scaled = undo(ys), f"The prediction is the median. {scaled}"
+        ys = undo(ys)
+        # A quantile passes through any transform, and a mean through a linear one.
+        if not (model.tau or inverse.is_linear):
+            scaled = f"The prediction is the median. {scaled}"
     kinds = ["confidence", "confidence (inner) and prediction (outer)"]
     scope = ", of the change from the average row" * bool(model.design.absorbed)
     anchored = predictors_of(model.design, absorbed=True)

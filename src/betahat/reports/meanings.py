@@ -282,7 +282,8 @@ class _Phrase(NamedTuple):
 
 def _estimate(model: LinearModel, place: int, label: str, phrase: _Phrase) -> PlottedEstimate:
     is_ratio = not phrase.before
-    scale = phrase.after if is_ratio else f"difference {phrase.after}"
+    unit = phrase.after.replace("percentage points in", "in percentage points of", 1)
+    scale = phrase.after if is_ratio else f"difference {unit}"
     if model.equation_labels:
         label += f" → {label_text(model.equation_labels[place // model.design.width])}"
         scale = f"times the odds against {label_text(baseline(model))}"

@@ -197,11 +197,14 @@ def _in_words(
 
 
 def _two_kinds_of_error(confusion: Confusion) -> str:
-    tp, fn, fp, tn = map(round, (confusion.tp, confusion.fn, confusion.fp, confusion.tn))
+    cells = (confusion.tp, confusion.fn, confusion.fp, confusion.tn)
+    tp, fn, fp, tn = whole = tuple(map(round, cells))
+    start = "It" if whole == cells else "Counting by weight, it"
     assert confusion.positive is not None
     return (
-        f"It finds {tp:,} of the {counted(tp + fn, 'case')} of {label_text(confusion.positive)} "
-        f"and misses {fn:,}, and raises {counted(fp, 'false alarm')} among the other {fp + tn:,}."
+        f"{start} finds {tp:,} of the {counted(tp + fn, 'case')} of "
+        f"{label_text(confusion.positive)} and misses {fn:,}, and raises "
+        f"{counted(fp, 'false alarm')} among the other {fp + tn:,}."
     )
 
 

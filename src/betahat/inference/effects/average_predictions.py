@@ -15,7 +15,7 @@ from betahat import engine
 from betahat.base import limits
 from betahat.base.arrays import Floats
 from betahat.base.errors import BetahatError, LimitError, counted, quoted, require_choice, warn
-from betahat.base.levels import Label
+from betahat.base.levels import Label, label_text, positive_index
 from betahat.design import Block, Encoding, Roles, Rows, Unseen
 from betahat.design.block import times
 from betahat.design.census import Checked, usable
@@ -44,7 +44,11 @@ def outcome_text(model: LinearModel) -> str:
     if model.mean_labels:
         return f"the probability of each class of {name}"
     if not has_classes(model):
-        return f"the {model.tau:g} quantile of {name}" if model.tau else name
+        if model.tau:
+            return f"the {model.tau:g} quantile of {name}"
+        if levels := model.design.response.levels:
+            return f"the share with {name} = {label_text(levels[positive_index(levels)])}"
+        return name
     event = "a success" if model.design.roles.trials else f"{name} = {model.positive}"
     return f"the probability of {event}"
 
