@@ -137,6 +137,19 @@ def test_every_way_to_a_subpopulation_agrees(schools, cluster, kind):
     assert not np.allclose(errors(schools.filter(inside)), expected, rtol=1e-4, atol=0)
 
 
+@pytest.mark.parametrize("cluster", [None, "dnum"])
+def test_crude_estimates_of_a_subpopulation_keep_the_whole_design(schools, cluster):
+    design, inside = {**DESIGN, "cluster": cluster}, pl.col("meals") > 70
+    chosen, formula = bh.source(schools, where="meals > 70"), "api00 ~ ell + meals"
+    expected = bh.ols("api00 ~ ell", chosen, **design).std_error[1]
+    weightless = schools.with_columns(pl.col("pw") * inside)
+    missing = schools.with_columns(pl.when(inside).then("meals"))
+    cases = [(bh.ols(formula, data, **design), data) for data in (chosen, weightless, missing)]
+    groups = bh.ols(formula, schools.with_columns(poor=inside), by="poor", **design)
+    for fit, data in [*cases, (groups[True], schools.filter(inside))]:
+        assert_allclose(bh.confounding(fit, data).crude_std_error[0], expected)
+
+
 def test_absorbed_effects_have_the_errors_of_indicators(schools):
     absorbed = bh.ols("api00 ~ ell | awards", schools, **DESIGN).tidy()
     written = bh.ols("api00 ~ ell + awards", schools, **DESIGN).tidy().filter(term="ell")

@@ -15,6 +15,7 @@ from betahat.base.progress import track
 from betahat.design import Block, Encoding, Rows
 from betahat.design.block import Gram, times
 from betahat.design.layout import Placed
+from betahat.design.sample_design import Subpopulation
 from betahat.design.subsets import formula_of, indicators_of, offset_indicators
 from betahat.families.links import LOGIT
 from betahat.inference.term_groups import by_inputs, group_columns, group_name, related_terms
@@ -235,8 +236,9 @@ def _alone(model: LinearModel, rows: Rows, group: list[Placed]) -> Floats:
     design = model.design
     intercept = _needs_intercept(design, group)
     formula = formula_of(design, [item.term for item in group], intercept)
+    table = Subpopulation.of(rows.table, design.sample)
     with collecting_warnings():  # the full fit has given them already
-        alone = specs.fit_model(formula, rows.table, specs.spec_of(model))
+        alone = specs.fit_model(formula, table, specs.spec_of(model))
     assert has_coefficients(alone)
     marks = set(offset_indicators(design)).union(*(indicators_of(design, x.term) for x in group))
     n_added = len(marks.difference(item.term for item in group))  # by `impute`

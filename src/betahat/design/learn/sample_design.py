@@ -11,7 +11,7 @@ from betahat.design.group_sums import GroupSums
 from betahat.design.learn.groups import learn_groupings
 from betahat.design.roles import Roles, amount
 from betahat.design.rows import Rows
-from betahat.design.sample_design import SampleDesign, stratum_codes
+from betahat.design.sample_design import SampleDesign, Subpopulation, stratum_codes
 from betahat.sources.batch import Batch, Use
 from betahat.sources.csv.text_dates import with_text_dates
 from betahat.sources.table import Table
@@ -22,6 +22,8 @@ def learn_sample_design(table: Table, roles: Roles) -> SampleDesign | None:
 
     It is None if no row has, which the census goes on to explain.
     """
+    if isinstance(table, Subpopulation):
+        return table.sample
     names = [name for name in (roles.strata, roles.cluster) if name]
     needed = [*names, *filter(None, [roles.weights, roles.counts])]
     dates = {name: Use() for name in names if table.fields[name].kind == "date"}
