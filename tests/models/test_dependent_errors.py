@@ -124,6 +124,21 @@ def test_the_phases_of_one_series_are_no_panel(clock, length):
         bh.ols(formula, rows.with_columns(phase=time % 3).sort("phase", "time"), vcov="HAC")
 
 
+@pytest.mark.parametrize("clock", ["time", "year", "day"])
+def test_hac_errors_are_refused_on_a_series_out_of_order(clock):
+    time = pl.int_range(96) * 3 // 4 * 2  # with ties and gaps
+    rows = stacked(["unit", "time"]).with_columns(time=time, year=time, day=time.cast(pl.Date))
+
+    def errors(data):
+        return bh.ols(f"y ~ x + {clock}", data, vcov="HAC", lags=2).std_error
+
+    assert_allclose(errors(rows.reverse()), errors(rows))
+    halves = in_batches(pl.concat([rows[48:], rows[:48]]), 48)
+    for unsorted in [rows.sample(fraction=1, shuffle=True, seed=0), halves]:
+        with pytest.raises(bh.BetahatError, match=f"not in order of '{clock}'. Sort"):
+            errors(unsorted)
+
+
 def test_one_column_in_a_list_is_that_column():
     assert str(fitted("ols", cluster=["year"])) == str(fitted("ols", cluster="year"))
 

@@ -1,4 +1,4 @@
-"""Recognise a panel, whose neighbouring rows are not the neighbouring times that HAC errors need.
+"""Recognise panels and unsorted series, whose neighbouring rows are not neighbouring times.
 
 Units and seasons can make the same pattern of rows, so a column's name helps to tell them apart.
 """
@@ -27,22 +27,10 @@ _MANY_UNITS = 10
 
 
 def refuse_panel(rows: Rows) -> None:
-    """Refuse HAC errors where the model's columns show several series."""
-    if found := _sign_of_panel(rows):
-        sign, unit = found
-        raise BetahatError(
-            f"HAC errors follow one series in the order of its rows, but {sign}, as in a panel. "
-            f"Use cluster={unit} in place of vcov, which allows for any serial correlation within "
-            "units. If this is one series, give its seasons as terms named for the calendar, such "
-            "as C(month), and its time as a column that only rises."
-        )
-
-
-def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
-    """Say what shows a panel, and what to cluster by."""
-    design, n_rows, unknown = rows.design, rows.census.n_rows, " with the units' column"
+    """Refuse HAC errors where the model's columns show several series, or one out of order."""
+    design, n_rows = rows.design, rows.census.n_rows
     if design.absorbed:
-        return f"{design.absorbed[0].name} has fixed effects", unknown
+        raise _panel(f"{design.absorbed[0].name} has fixed effects")
     cores = ((unwrapped(own.expr), own) for own in design.variables if own.levels)
     factors = [core.name for core, _ in cores if isinstance(core, Name)]
     kinds = {n: design.fields[n].kind for n in design.inputs if design.fields[n].width is None}
@@ -51,7 +39,7 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
     names = [n for n in dict.fromkeys([*factors, *clocks]) if n in design.scorable.required]
     groupings = learn_groupings(rows.table, [[name] for name in names], {}) if names else ()
     if any(own.columns[0] in clocks and _orders_rows(own, rows) for own in groupings):
-        return None  # one series, whatever phases or regimes its factors mark
+        return  # one series, whatever phases or regimes its factors mark
     repeated = {own.columns[0]: own for own in groupings if 2 <= len(own) <= n_rows / 2}
     units = [n for n in repeated if n not in clocks and not _CALENDAR.search(n)]
 
@@ -59,7 +47,7 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
     keys = {name: own.keys[0] for name, own in repeated.items()}
     for (unit, other), cells in zip(pairs, learn_groupings(rows.table, pairs, keys), strict=True):
         if len(cells) == n_rows:
-            return f"there is one row for each {unit} and {other}", repr(unit)
+            raise _panel(f"there is one row for each {unit} and {other}", unit)
 
     def tally(batch: Batch) -> dict[str, tuple[Array, Array]]:
         found = {}
@@ -72,11 +60,45 @@ def _sign_of_panel(rows: Rows) -> tuple[str, str] | None:
         if len(sizes) < 3:
             continue
         if name in units and (len(sizes) >= _MANY_UNITS or np.ptp(sizes) == 0):
-            return f"{name} divides the rows among {len(sizes):,} units", repr(name)
+            raise _panel(f"{name} divides the rows among {len(sizes):,} units", name)
         starts_again = kinds[name] != "text" and steps[0] and steps[2]
         if name in instants or (name in clocks and starts_again):
-            return f"the values of {name} recur", unknown
-    return None
+            raise _panel(f"the values of {name} recur")
+
+    times = [own for own in groupings if own.columns[0] in clocks and len(own) > n_rows / 2]
+    times = [own for own in times if kinds[own.columns[0]] != "text"]  # whose order is unknown
+    if times and not any(_is_sorted(own, rows) for own in times):
+        name = times[0].columns[0]
+        raise BetahatError(
+            f"HAC errors follow one series in the order of its rows, but they are not in order of "
+            f"{name!r}. Sort them by it, or use cluster= if they are several series. If it is not "
+            "the series' time, give it as a number under another name."
+        )
+
+
+def _panel(sign: str, unit: str | None = None) -> BetahatError:
+    """Say what shows a panel, and what to cluster by."""
+    column = repr(unit) if unit else " with the units' column"
+    return BetahatError(
+        f"HAC errors follow one series in the order of its rows, but {sign}, as in a panel. "
+        f"Use cluster={column} in place of vcov, which allows for any serial correlation within "
+        "units. If this is one series, give its seasons as terms named for the calendar, such "
+        "as C(month), and its time as a column that only rises."
+    )
+
+
+def _is_sorted(clock: Grouping, rows: Rows) -> bool:
+    """Whether time never falls, or never rises, from row to row."""
+
+    def outline(batch: Batch) -> list[Array]:
+        """Keep a batch's ends, and between them its first rise and its first fall."""
+        steps = np.diff(codes := clock.codes(batch))
+        turns = [np.flatnonzero(moved)[:1] for moved in (steps > 0, steps < 0)]
+        places = np.unique(np.concatenate([[0, len(steps)], *turns, *(at + 1 for at in turns)]))
+        return [codes[places] if len(codes) else codes]
+
+    steps = np.diff(np.concatenate(rows.reduce_batches(outline)))
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _orders_rows(clock: Grouping, rows: Rows) -> bool:
