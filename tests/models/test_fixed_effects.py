@@ -520,3 +520,13 @@ def test_a_chain_of_singletons_takes_a_few_passes(monkeypatch):
         alone = bh.ols(TWO_WAY, PANEL)
     assert fit.nobs == alone.nobs
     assert_allclose(fit.coef, alone.coef)
+
+
+def test_test_and_check_blame_the_effects_for_a_column_that_they_absorb():
+    data = PANEL.with_columns(founded=pl.col("x").mean().over("firm"))
+    with quietly():
+        fit = bh.ols("y ~ founded + x | firm", data)
+    cause = "'founded': absorbed by the fixed effects"
+    with pytest.raises(bh.BetahatError, match=cause):
+        fit.test("founded")
+    assert cause in " ".join(str(bh.check(fit, data)).split())

@@ -201,3 +201,14 @@ def test_a_curve_stands_beside_a_term_that_separates_ordered_classes():
     doses, ratios = drawn(bh.plot.dose_response, fit, data, "x", reference=0).lines[2].get_data()
     assert_allclose(np.log(ratios), fit["x"]["estimate"] * doses, atol=1e-10)
     assert "separated" in bh.plot.terms(fit, data).axes[1].texts[0].get_text()
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_a_dose_response_says_why_its_band_stops(lone):
+    rng, place = np.random.default_rng(0), np.arange(600)
+    site = np.where(lone & (place >= 450), 0, place % 30)  # one site gave all the high doses
+    data = {"dose": place / 60, "site": site, "y": rng.normal(size=600)}
+    with quietly():
+        fit = bh.ols("y ~ ns(dose, df=5)", data, cluster="site")
+        ax = drawn(bh.plot.dose_response, fit, data, "dose")
+    assert ("rest on too few clusters" in " ".join(ax.texts[0].get_text().split())) == lone

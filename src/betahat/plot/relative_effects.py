@@ -120,10 +120,7 @@ def event_study(
     if lost := [texts[place] for place in np.flatnonzero(~shown)]:
         notes.append(f"No estimate for {listing(lost)}.")
     if model.has("wald"):
-        untested = np.isfinite(curves[0].values) & np.isnan(curves[0].bands[0][0])
-        notes.append(f"{level * 100:g}% intervals.")
-        lack = "too few clusters" if model.covariance.has_clusters else "rows that do not vary"
-        notes += [f"Points with none rest on {lack}."] if untested.any() else []
+        notes += [f"{level * 100:g}% intervals.", _no_interval_note(model, curves)]
     title = f"Event study: {captions(model, exponentiate)[0]}"
     return canvas.finish(ax, title, names, _unit(model, exponentiate), *notes, *model.caveats)
 
@@ -233,11 +230,20 @@ def dose_response(
     notes = [
         f"The reference is {x} = {dose.written(reference)}.",
         f"{level * 100:g}% Wald band." if model.has("wald") else "",
+        _no_interval_note(model, curves),
         panel.held_note(held, sample),
         "Marks show where the rows lie.",
     ]
     title = captions(model, exponentiate)[0]
     return canvas.finish(ax, title, x, _unit(model, exponentiate), *notes, *model.caveats)
+
+
+def _no_interval_note(model: LinearModel, curves: Sequence[Curve]) -> str:
+    """Say why some estimates have no interval, if any have none."""
+    if not any((np.isfinite(x.values) & np.isnan(low)).any() for x in curves for low, _ in x.bands):
+        return ""
+    lack = "too few clusters" if model.covariance.has_clusters else "rows that do not vary"
+    return f"Points with no interval rest on {lack}."
 
 
 def _unit(model: LinearModel, exponentiate: bool) -> str:

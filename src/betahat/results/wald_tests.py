@@ -18,6 +18,7 @@ from betahat.linalg.inverse import Inverse
 from betahat.results.hypotheses import independent, read_hypotheses
 from betahat.results.linear_model import LinearModel
 from betahat.results.wild_tests import WildTests
+from betahat.solvers.basis import aliasing_cause
 from betahat.vcov.wald import ONLY_ROUNDING, exponentiated, wald_columns
 from betahat.vcov.wild_bootstrap import WildBootstrap
 
@@ -160,8 +161,8 @@ def require_estimated(fit: LinearModel, places: Ints) -> None:
     terms = fit.terms
     if aliased := [terms[j] for j in places[fit.aliased[places]]]:
         raise BetahatError(
-            f"There is no estimate for {listing(aliased)}: constant, empty or collinear with "
-            "earlier columns. Leave that out, or refit without the columns it repeats."
+            f"There is no estimate for {listing(aliased)}: {aliasing_cause(fit.design)}. Leave "
+            "that out, or refit without the columns it repeats."
         )
     if endless := [terms[j] for j in places[~np.isfinite(fit.coef[places])]]:
         raise BetahatError(

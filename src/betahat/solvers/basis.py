@@ -149,12 +149,17 @@ class Basis:
         if self.rank == self.width:
             return []
         names = [design.names[column] for column in np.flatnonzero(self.aliased)]
-        cause = "constant, empty or collinear with earlier columns"
-        if design.absorbed:
-            cause = "absorbed by the fixed effects, or collinear with them and earlier columns"
-        elif n_rows < self.width:
+        cause = aliasing_cause(design)
+        if not design.absorbed and n_rows < self.width:
             cause += " (there are more columns than rows, which ridge and lasso can fit)"
         return [f"No estimate for {listing(names)}: {cause}. The other estimates leave them out."]
+
+
+def aliasing_cause(design: Encoding) -> str:
+    """Say what can leave a column of a design with no estimate."""
+    if design.absorbed:
+        return "absorbed by the fixed effects, or collinear with them and earlier columns"
+    return "constant, empty or collinear with earlier columns"
 
 
 class Span(NamedTuple):

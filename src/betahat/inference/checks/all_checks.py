@@ -24,6 +24,7 @@ from betahat.results.fit import Fit, model_of
 from betahat.results.linear_model import LinearModel, has_coefficients
 from betahat.results.model import Model, has_classes
 from betahat.results.overdispersion import other_caveats
+from betahat.solvers.basis import aliasing_cause
 from betahat.sources import as_source
 
 _LARGE_INFLATION = 10
@@ -119,7 +120,7 @@ def _model_checks(model: Model, rows: Rows, notes: list[str]) -> dict[str, list[
 def _collinearity(model: LinearModel) -> list[Finding]:
     design, findings = model.design, []
     if aliased := [design.names[column] for column in np.flatnonzero(model.basis.aliased)]:
-        message = f"No estimate for {listing(aliased)}: constant, or collinear with earlier terms."
+        message = f"No estimate for {listing(aliased)}: {aliasing_cause(design)}."
         advice = "Drop them, or the terms that they repeat."
         findings.append(Finding("collinearity", message, advice, tuple(aliased)))
     if design.instruments:  # projected columns resemble the controls, which must still stay
