@@ -137,3 +137,8 @@ def test_weighted_cases_do_not_pass_for_rows():
     assert "Counting by weight, it finds" in page(bh.logit("event ~ x", rows(), weights="w"))
     assert f"of the {rows()['event'].sum()} cases" in (words := page(bh.logit("event ~ x", rows())))
     assert "by weight" not in words
+
+
+def test_a_quantile_of_a_logarithm_is_no_geometric_mean():
+    with pytest.raises(bh.BetahatError, match="ratios of quantiles"):
+        bh.quantile("log(w) ~ x", rows(), tau=0.9).tidy(exponentiate=True)

@@ -145,9 +145,10 @@ def ratios_if_asked(
     require_flag("exponentiate", exponentiate)
     if exponentiate and model.ratio is None:
         if is_logarithm(response := model.design.response.expr):
+            centres = "quantiles" if model.tau else "geometric means"
             raise BetahatError(
                 f"exponentiate undoes a log or logit link, not the response {response.text}. For "
-                "ratios of geometric means, undo the log of each estimate and interval yourself."
+                f"ratios of {centres}, undo the log of each estimate and interval yourself."
             )
         raise BetahatError(
             f"exp(coefficient) is no ratio under the {model.link.name} link of this "
