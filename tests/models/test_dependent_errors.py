@@ -139,6 +139,16 @@ def test_hac_errors_are_refused_on_a_series_out_of_order(clock):
             errors(unsorted)
 
 
+@pytest.mark.parametrize("model", ["ols", "poisson", "quantile", "robust"])
+def test_crude_hac_errors_need_the_rows_in_the_order_of_the_fit(model):
+    with quietly():
+        fit = bh.fit("horsepower ~ weight + mpg", AUTO, model, vcov="HAC", lags=4)
+        alone = bh.fit("horsepower ~ weight", AUTO, model, vcov="HAC", lags=4)
+        assert_allclose(bh.confounding(fit, AUTO).crude_std_error[0], alone.std_error[1])
+    with pytest.raises(bh.BetahatError, match="not in the order that the model was fitted on"):
+        bh.confounding(fit, AUTO.sample(fraction=1, shuffle=True, seed=0))
+
+
 def test_one_column_in_a_list_is_that_column():
     assert str(fitted("ols", cluster=["year"])) == str(fitted("ols", cluster="year"))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.base.arrays import Bools, Floats
 from betahat.base.display import Displayed, Grid, Summary, frame, number
-from betahat.base.errors import BetahatError, collecting_warnings, listing
+from betahat.base.errors import BetahatError, DataError, collecting_warnings, listing
 from betahat.base.keywords import checks_keywords
 from betahat.base.levels import Label, label_text
 from betahat.base.progress import track
@@ -145,6 +145,8 @@ def confounding(fit: Fit, data: object) -> Confounding:
             "is zero or at its baseline. marginal_effects averages over the rows."
         )
     with model.training_rows(data) as rows:
+        if model.wald.lags:
+            _require_same_order(model, rows)
         products = rows.reduce(_products).matrix()
         for own, fitted, others, _ in track(comparisons, len(comparisons), "Fitting terms alone"):
             columns = group_columns(own)
@@ -173,6 +175,19 @@ def confounding(fit: Fit, data: object) -> Confounding:
         moved_by=tuple(movers[:, shown].ravel()),
         notes=(*notes, *model.caveats),
     )
+
+
+def _require_same_order(model: LinearModel, rows: Rows) -> None:
+    """Refuse rows that give other HAC errors than the fit's. No checksum shows their order."""
+    with collecting_warnings():
+        again = specs.fit_model(model.formula, rows.table, specs.spec_of(model))
+    assert has_coefficients(again)
+    errors = again.covariance.std_error, model.covariance.std_error
+    if not np.allclose(*errors, rtol=1e-3, atol=0, equal_nan=True):
+        raise DataError(
+            "HAC errors follow the order of the rows, and these are not in the order that the "
+            "model was fitted on. Pass the training data as it was."
+        )
 
 
 def _noncollapsibility_notes(model: LinearModel) -> list[str]:
