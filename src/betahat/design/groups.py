@@ -13,14 +13,14 @@ import numpy as np
 from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.errors import UnseenLevelError
-from betahat.base.levels import Label, date_text
+from betahat.base.levels import Label, date_text, to_15_digits
 from betahat.design.block import GroupKind
 from betahat.design.expressions import as_labels
 from betahat.design.layout import Term
 from betahat.design.variables import Variable
 from betahat.formula import Name
 from betahat.formula.functions.values import single_labels
-from betahat.sources.batch import Batch, Column, Labels, is_missing
+from betahat.sources.batch import Batch, Column, Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,21 +71,28 @@ class Key:
             return self.variable.codes(column)
         codes = self.ids.find(column)
         # A fraction may have been stored at another precision, which only its label sees past.
-        if self._has_fractions and (lost := (codes < 0) & ~is_missing(column)).any():
-            codes[lost] = self.variable.codes(column[lost])
+        if self._rounded and len(lost := np.flatnonzero(codes < 0)):
+            with np.errstate(over="ignore"):
+                near = lost[self._rounded.find(column[lost].astype(np.float32)) >= 0]
+            if len(near):
+                codes[near] = self.variable.codes(column[near])
         return codes
 
-    @property
-    def _has_fractions(self) -> bool:
-        return self.ids is not None and self.ids.values.dtype.kind == "f" and not self.dated
+    @cached_property
+    def _rounded(self) -> Ids | None:
+        """The values in float32, if any of them is a fraction."""
+        if not self.ids or self.ids.values.dtype.kind != "f" or self.dated:
+            return None
+        with np.errstate(over="ignore"):
+            return Ids(np.unique(self.ids.values.astype(np.float32)))
 
     @cached_property
     def variable(self) -> Variable:
         """The column as an ordinary factor."""
         labels: Any = self.ids.values.tolist() if self.ids else self.labels
-        with np.errstate(over="ignore"):
-            is_single = self._has_fractions and np.array(labels, np.float32).tolist() == labels
-        if is_single:
+        # Widening leaves a long tail of digits, which a typed 1234567.25 does not have.
+        fits_single = self._rounded and self._rounded.values.tolist() == labels
+        if fits_single and any(to_15_digits(x) != x for x in labels):
             return Variable(Name(self.name), tuple(single_labels(labels)), single=True)
         return Variable(Name(self.name), tuple(map(date_text, labels) if self.dated else labels))
 
