@@ -212,8 +212,14 @@ class Cleaning:
             self._require_no_codes(column)
         coded = relabelled(column, partial(self._level, renumbered))
         # Quoted text is a code only if no level has that name, whichever levels these rows have.
-        labels = dict.fromkeys([*coded.labels, *self.fitted.declared])
-        return replace(coded, labels=list(labels))
+        if not self._named_like_codes:
+            return coded
+        return replace(coded, labels=list(dict.fromkeys([*coded.labels, *self._named_like_codes])))
+
+    @cached_property
+    def _named_like_codes(self) -> list[Label]:
+        levels = self.fitted.declared
+        return [x for x in levels if x in self._by_code or _FIGURE.fullmatch(str(x))]
 
     def _require_no_codes(self, column: Labels) -> None:
         """Refuse a text file of codes, if some of them would be taken for other codes' labels."""
