@@ -114,6 +114,31 @@ def test_dates_held_as_text_equal_a_date_however_they_are_spelled(spelling, wher
     assert bh.source(rows, where=where).to_polars()["n"].to_list() == kept
 
 
+def test_a_few_dates_held_as_text_equal_a_date_too():
+    rows = {"day": ["2024-01-01T00:00:00", "2024-01-02T00:00:00"]}
+    assert len(bh.source(rows, where='day == "2024-01-02"')) == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "where", "n_kept"),
+    [
+        ("pending", 'day == "2024-01-12"', 1),
+        ("", 'day != "2024-01-12"', 20),
+        ("2024-01-12b", 'day == "2024-01-12b"', 1),
+        ("Pending", 'day == "2024-01-12" | lower(day) == "pending"', 2),
+    ],
+)
+def test_dates_spelled_as_they_are_quoted_are_compared_as_text(other, where, n_kept):
+    rows = {"day": [other, *(f"2024-01-{n}" for n in range(10, 30))]}
+    assert len(bh.source(rows, where=where)) == n_kept
+
+
+def test_two_factors_of_dates_can_be_compared():
+    days = [dt.date(2024, 1, n) for n in (1, 2, 3)]
+    rows = {"due": days, "paid": days[::-1]}
+    assert len(bh.source(rows, where="factor(due) != factor(paid)")) == 2
+
+
 def test_dates_held_as_text_stay_text_if_compared_with_a_word():
     rows = {"day": ["pending", *(f"2024-01-{n}" for n in range(10, 30))]}
     assert len(bh.source(rows, where='day == "2024-01-12" | day == "pending"')) == 2

@@ -31,7 +31,7 @@ from betahat.formula import (
     with_constants,
 )
 from betahat.sources.batch import Batch, Field, Labels, Use
-from betahat.sources.csv.text_dates import with_text_dates
+from betahat.sources.csv.text_dates import spells_otherwise, with_text_dates
 from betahat.sources.dispatch import read_as, subset
 from betahat.sources.files.options import Options
 from betahat.sources.table import Keep, RowFilter, Source, Table
@@ -145,7 +145,8 @@ def _condition_rule(where: str, source: Source) -> RowFilter:
 
 def _prepare(condition: Expr, table: Table) -> tuple[Table, Keep]:
     """Check a condition's types, and learn what it needs, such as a mean."""
-    table = with_text_dates(table, dict.fromkeys(_matched_with_dates(condition), Use()))
+    names = _matched_with_dates(condition, table)
+    table = with_text_dates(table, dict.fromkeys(names, Use()), names)
     table = _with_needed_dates(condition, table)
     if _checked(condition, table).kind != "boolean":
         raise FormulaError(
@@ -172,8 +173,8 @@ def _with_needed_dates(clause: Expr, table: Table) -> Table:
     return table
 
 
-def _matched_with_dates(condition: Expr) -> list[str]:
-    """Name the columns that are tested for equality with ISO dates, and with no other text.
+def _matched_with_dates(condition: Expr, table: Table) -> list[str]:
+    """Name the columns that are tested for equality with ISO dates alone, and would fail as text.
 
     As text, "13/02/2024" and "2024-02-13T00:00:00" would both differ from "2024-02-13".
     """
@@ -183,7 +184,8 @@ def _matched_with_dates(condition: Expr) -> list[str]:
             quoted = [x.value for x in walk(part) if isinstance(x, Text)]
             for name in (side.name for side in part.args if isinstance(side, Name)):
                 texts.setdefault(name, []).extend(quoted)
-    return [name for name, own in texts.items() if own and all(map(_ISO_DATE.match, own))]
+    dated = (name for name, own in texts.items() if own and all(map(_ISO_DATE.match, own)))
+    return [name for name in dated if spells_otherwise(table, name, texts[name])]
 
 
 def _checked(condition: Expr, table: Table) -> Field:

@@ -62,7 +62,8 @@ def _check_quoted(call: Bound, quoted: str, other: Expr, field: Field) -> None:
 
 
 def _check_comparison(call: Bound, left: Field, right: Field) -> None:
-    _refuse_dated(call, left, right)
+    if not (left.dated and right.dated):
+        _refuse_dated(call, left, right)
     sides = list(zip(call.operands, (left, right), strict=True))
     for (side, field), (_, other) in (sides, sides[::-1]):
         if field.kind != "text" or (isinstance(side, Text) and other.kind == "date"):

@@ -30,8 +30,7 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
     fields = dict(table.fields)
     for name in names:
         if name in required or _may_be_dates(top.labels(name).labels):
-            found = (label for batch in store.batches() for label in batch.labels(name).labels)
-            labels = list(dict.fromkeys(found))
+            labels = _labels_in(store, name)
             many = name in required or len(labels) > FEW_LEVELS
             if many and (read := _read(name, labels, uses[name].convention)):
                 days[name] = dict(zip(labels, read[0].tolist(), strict=True))
@@ -50,6 +49,20 @@ def with_text_dates(table: Table, uses: Mapping[str, Use], required: Sequence[st
     if store.in_memory:
         store = LocalRows.of(store.batches(), store.n_rows)
     return replace(table, fields=fields, store=store)
+
+
+def spells_otherwise(table: Table, name: str, dates: Sequence[str]) -> bool:
+    """Whether a text column holds one of some dates in another spelling."""
+    if table.fields[name] != _PLAIN_TEXT or not isinstance(table.store, LocalRows):
+        return False
+    labels = _labels_in(table.store, name)
+    wanted = zip(dates, date_readings(dates)["dmy"], strict=True)
+    readings = np.array(list(date_readings(labels).values()))
+    return any(labels[k] != text for text, day in wanted for k in np.nonzero(readings == day)[1])
+
+
+def _labels_in(store: LocalRows, name: str) -> list[Label]:
+    return list(dict.fromkeys(x for batch in store.batches() for x in batch.labels(name).labels))
 
 
 def are_dates(labels: Sequence[Label]) -> bool:
