@@ -11,6 +11,7 @@ import betahat as bh
 R = r_answers("panels")
 AUTO = bh.example("auto")
 TWO_WAY = ["year", "cylinders"]
+ROW = pl.int_range(96)
 
 
 def fitted(name, data=AUTO, **options):
@@ -124,9 +125,10 @@ def test_the_phases_of_one_series_are_no_panel(clock, length):
         bh.ols(formula, rows.with_columns(phase=time % 3).sort("phase", "time"), vcov="HAC")
 
 
+@pytest.mark.filterwarnings("error::betahat.BetahatWarning")
+@pytest.mark.parametrize("time", [ROW, ROW * 3 // 4 * 2], ids=["even", "ties and gaps"])
 @pytest.mark.parametrize("clock", ["time", "year", "day"])
-def test_hac_errors_are_refused_on_a_series_out_of_order(clock):
-    time = pl.int_range(96) * 3 // 4 * 2  # with ties and gaps
+def test_hac_errors_warn_of_a_series_out_of_order(clock, time):
     rows = stacked(["unit", "time"]).with_columns(time=time, year=time, day=time.cast(pl.Date))
 
     def errors(data):
@@ -135,8 +137,17 @@ def test_hac_errors_are_refused_on_a_series_out_of_order(clock):
     assert_allclose(errors(rows.reverse()), errors(rows))
     halves = in_batches(pl.concat([rows[48:], rows[:48]]), 48)
     for unsorted in [rows.sample(fraction=1, shuffle=True, seed=0), halves]:
-        with pytest.raises(bh.BetahatError, match=f"not in order of '{clock}'. Sort"):
+        with pytest.warns(bh.BetahatWarning, match=f"not that of '{clock}'. If"):
             errors(unsorted)
+
+
+@pytest.mark.parametrize("name", ["t", "time", "period"])
+def test_a_predictor_named_like_a_time_keeps_its_hac_errors(name):
+    rows = stacked(["unit", "time"]).select("y", "x")
+    with pytest.warns(bh.BetahatWarning, match="If that is the series' time") as warned:
+        fit = bh.ols(f"y ~ {name}", rows.rename({"x": name}), vcov="HAC", lags=2)
+    assert str(warned[0].message) in fit.notes
+    assert_allclose(fit.std_error, bh.ols("y ~ x", rows, vcov="HAC", lags=2).std_error)
 
 
 @pytest.mark.parametrize("model", ["ols", "poisson", "quantile", "robust"])

@@ -23,7 +23,7 @@ from betahat.results.linear_model import LinearModel
 from betahat.results.separated import working_limit
 from betahat.results.survey_errors import survey_wald
 from betahat.vcov.newey_west import automatic_lags, long_run_products
-from betahat.vcov.panels import refuse_panel
+from betahat.vcov.panels import check_series
 from betahat.vcov.strata import Strata, row_products
 from betahat.vcov.wald import EXACT_FIT, ONLY_ROUNDING
 
@@ -109,7 +109,7 @@ def with_errors(
         meat, strata = _survey_meat(model, working, scores, bread)
         wald, notes = survey_wald(model, replace(wald, sandwich=bread @ (bread @ meat).T), strata)
     elif kind == "HAC":
-        refuse_panel(working)
+        notes = check_series(working)
         meat, lags = _newey_west(model, working, scores)
         name = f"HAC (Newey-West, {counted(lags, 'lag')})"
         wald = replace(wald, sandwich=bread @ (bread @ meat).T, errors=name, lags=lags)

@@ -4,12 +4,13 @@ Units and seasons can make the same pattern of rows, so a column's name helps to
 """
 
 import re
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
 from betahat.base.arrays import Array
-from betahat.base.errors import BetahatError
+from betahat.base.errors import BetahatError, warn
 from betahat.design import Rows
 from betahat.design.groups import Grouping
 from betahat.design.learn.groups import learn_groupings
@@ -26,9 +27,9 @@ _CALENDAR = re.compile(
 _MANY_UNITS = 10
 
 
-def refuse_panel(rows: Rows) -> None:
-    """Refuse HAC errors where the model's columns show several series, or one out of order."""
-    design, n_rows = rows.design, rows.census.n_rows
+def check_series(rows: Rows) -> list[str]:
+    """Refuse HAC errors on several series, and warn if the one series seems out of order."""
+    design = rows.design
     if design.absorbed:
         raise _panel(f"{design.absorbed[0].name} has fixed effects")
     cores = ((unwrapped(own.expr), own) for own in design.variables if own.levels)
@@ -38,8 +39,27 @@ def refuse_panel(rows: Rows) -> None:
     clocks = [*instants, *(n for n in kinds if _ADVANCING.fullmatch(n))]
     names = [n for n in dict.fromkeys([*factors, *clocks]) if n in design.scorable.required]
     groupings = learn_groupings(rows.table, [[name] for name in names], {}) if names else ()
-    if any(own.columns[0] in clocks and _orders_rows(own, rows) for own in groupings):
-        return  # one series, whatever phases or regimes its factors mark
+    times = [own for own in groupings if own.columns[0] in clocks]
+    # A time for each row shows one series, whatever phases or regimes its factors mark.
+    if not any(_orders_rows(own, rows) for own in times):
+        _refuse_panel(rows, groupings, clocks, instants)
+    times = [own for own in times if len(own) > rows.census.n_rows / 2]
+    times = [own for own in times if kinds[own.columns[0]] != "text"]  # whose order is unknown
+    if not times or any(_is_sorted(own, rows) for own in times):
+        return []
+    # No refusal, since a temperature `t`, a duration or a date of birth looks just the same.
+    return warn(
+        "HAC errors follow the order of the rows, which is not that of "
+        f"{times[0].columns[0]!r}. If that is the series' time, these errors may be far too "
+        "small: sort the rows by it, or use cluster= if they are several series."
+    )
+
+
+def _refuse_panel(
+    rows: Rows, groupings: Sequence[Grouping], clocks: Sequence[str], instants: Sequence[str]
+) -> None:
+    """Refuse columns whose values repeat as a panel's units or times do."""
+    n_rows = rows.census.n_rows
     repeated = {own.columns[0]: own for own in groupings if 2 <= len(own) <= n_rows / 2}
     units = [n for n in repeated if n not in clocks and not _CALENDAR.search(n)]
 
@@ -61,19 +81,9 @@ def refuse_panel(rows: Rows) -> None:
             continue
         if name in units and (len(sizes) >= _MANY_UNITS or np.ptp(sizes) == 0):
             raise _panel(f"{name} divides the rows among {len(sizes):,} units", name)
-        starts_again = kinds[name] != "text" and steps[0] and steps[2]
+        starts_again = rows.design.fields[name].kind != "text" and steps[0] and steps[2]
         if name in instants or (name in clocks and starts_again):
             raise _panel(f"the values of {name} recur")
-
-    times = [own for own in groupings if own.columns[0] in clocks and len(own) > n_rows / 2]
-    times = [own for own in times if kinds[own.columns[0]] != "text"]  # whose order is unknown
-    if times and not any(_is_sorted(own, rows) for own in times):
-        name = times[0].columns[0]
-        raise BetahatError(
-            f"HAC errors follow one series in the order of its rows, but they are not in order of "
-            f"{name!r}. Sort them by it, or use cluster= if they are several series. If it is not "
-            "the series' time, give it as a number under another name."
-        )
 
 
 def _panel(sign: str, unit: str | None = None) -> BetahatError:

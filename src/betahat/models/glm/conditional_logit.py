@@ -31,7 +31,7 @@ from betahat.solvers.newton import minimize_one, moved
 from betahat.sources.batch import Batch, Field, concatenate
 from betahat.sources.table import table_of
 from betahat.vcov.cluster_sums import clusterings, nested_effects
-from betahat.vcov.panels import refuse_panel
+from betahat.vcov.panels import check_series
 
 # Rows in the average level: under the first a logit is conditional, and under the second any other
 # binomial fit is refused.
@@ -175,7 +175,7 @@ def finished_conditional(model: GlmModel, found: Optimum, rows: Rows) -> GlmMode
     design, vcov = model.design, model.options.get("vcov", "classical")
     name, clusters = design.absorbed[0].name, design.roles.clusters
     if vcov == "HAC":
-        refuse_panel(rows)
+        check_series(rows)  # which refuses fixed effects
     if vcov in ("HC2", "HC3"):
         raise BetahatError(
             f"{vcov} errors need each row's own score, which a conditional logit, with the fixed "
