@@ -160,6 +160,15 @@ def test_crude_hac_errors_need_the_rows_in_the_order_of_the_fit(model):
         bh.confounding(fit, AUTO.sample(fraction=1, shuffle=True, seed=0))
 
 
+@pytest.mark.parametrize("other", ["ns(mpg, 3)", "C(cylinders)", "C(cylinders > 3)"])
+def test_a_groups_own_rows_are_in_the_order_of_its_fit(other):
+    rows, options = AUTO.filter(origin=1), {"vcov": "HAC", "lags": 4}
+    with quietly():
+        fit = bh.ols(f"horsepower ~ weight + {other}", AUTO, by="origin", **options)[1]
+        crude = bh.confounding(fit, rows).crude_std_error[0]
+    assert_allclose(crude, bh.ols("horsepower ~ weight", rows, **options).std_error[1])
+
+
 def test_one_column_in_a_list_is_that_column():
     assert str(fitted("ols", cluster=["year"])) == str(fitted("ols", cluster="year"))
 

@@ -179,11 +179,21 @@ def confounding(fit: Fit, data: object) -> Confounding:
 
 def _require_same_order(model: LinearModel, rows: Rows) -> None:
     """Refuse rows that give other HAC errors than the fit's. No checksum shows their order."""
-    with collecting_warnings():
-        again = specs.fit_model(model.formula, rows.table, specs.spec_of(model))
+    # A group of `by=` has the levels and knots of all groups, so alone it may be another model,
+    # whose errors show nothing.
+    try:
+        with collecting_warnings():
+            again = specs.fit_model(model.formula, rows.table, specs.spec_of(model))
+    except BetahatError:
+        return
     assert has_coefficients(again)
+
+    def agree(first: Floats, second: Floats) -> bool:
+        first, second = first[np.isfinite(first)], second[np.isfinite(second)]
+        return len(first) == len(second) and np.allclose(first, second, rtol=1e-3, atol=0)
+
     errors = again.covariance.std_error, model.covariance.std_error
-    if not np.allclose(*errors, rtol=1e-3, atol=0, equal_nan=True):
+    if agree(again.coef, model.coef) and not agree(*errors):
         raise DataError(
             "HAC errors follow the order of the rows, and these are not in the order that the "
             "model was fitted on. Pass the training data as it was."
