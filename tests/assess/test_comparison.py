@@ -240,3 +240,9 @@ def test_a_series_with_hac_errors_is_predicted_from_its_past():
     models = [bh.spec("ols", vcov="HAC"), "ridge"]
     assert found.folds in str(bh.compare("y ~ .", rows, models))
     assert "shuffled" in bh.cross_validate("y ~ x", rows, "ols", vcov="HAC", repeats=2).folds
+
+
+def test_a_first_span_that_cannot_be_fitted_is_blamed_on_the_order_of_the_folds():
+    rows = {"x": np.sin(np.arange(200)), "y": (np.arange(200) % 50 > 40) * 1}
+    with pytest.raises(bh.BetahatError, match=r"1 \(of 10, forward in the order of the rows"):
+        bh.cross_validate("y ~ x", rows, "logit", vcov="HAC")

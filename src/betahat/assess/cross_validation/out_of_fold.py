@@ -263,7 +263,9 @@ def _refit(
             held = score_fit(task, fit, held_out, fold_scorer, null)
         return held
     except BetahatError as error:
-        raise type(error)(f"With fold {setup.folds.name(fold)!r} held out: {error}") from None
+        folds = setup.folds
+        which = f" (of {folds.description})" if folds.kind == "forward" else ""
+        raise type(error)(f"With fold {folds.name(fold)!r}{which} held out: {error}") from None
 
 
 def _solve_together(
