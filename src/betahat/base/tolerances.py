@@ -125,6 +125,7 @@ SEPARATED_LIMIT_LOSS = 1e-9
 # How far the last step may move the fitted values, in scales.
 ROBUST_STEP = 1e-10
 ROBUST_STEP_WHEN_SMALL = 1e-13
+ROBUST_PATH_STEPS = 3e-3, 1e-4  # at which large data leaves the path, and the smallest data does
 # In an exact fit, a row this many times the rounding of a typical one is still on the surface.
 ROBUST_ON_SURFACE = 1_000
 

@@ -10,7 +10,7 @@ from betahat.base import tuning
 from betahat.base.errors import DataError
 from betahat.base.progress import track
 from betahat.base.workers import worker_count
-from betahat.engine.heap import wide_heap
+from betahat.engine.heap import wide_heap, widen_heap
 from betahat.engine.threads import run_in_order, single_threaded_blas
 from betahat.sources.batch import Batch
 from betahat.sources.table import LocalRows, RemoteRows, Source, Table
@@ -131,6 +131,7 @@ def _batches(
 
 def _run(parts: LocalRows, work: Callable[[Iterable[Batch]], T], size: int) -> Iterable[T]:
     if parts.n_rows <= min(size, tuning.BATCH_ROWS):
+        widen_heap()
         return [work(parts.batches())]
     size = min(size, math.ceil(parts.n_rows / 2))  # so that a second worker has something to do
     tasks: list[Callable[[], T]]

@@ -218,8 +218,11 @@ def _problem(rows: Rows, start: Solution, psi: str) -> Problem:
 
 def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Settled:
     """Leave the path from least squares late where it may choose among several solutions."""
+    earliest, latest = tolerances.ROBUST_PATH_STEPS
     if is_small(rows):
-        return settle(problem, coef, 1e-4, tolerances.ROBUST_STEP_WHEN_SMALL)
+        share = rows.census.n_rows * rows.design.width / tolerances.SMALL_DATA_VALUES
+        leaving = max(share * earliest, latest)
+        return settle(problem, coef, leaving, tolerances.ROBUST_STEP_WHEN_SMALL)
     if problem.psi is huber:
         sample = None
         size = tuning.ROBUST_START_ROWS
@@ -230,7 +233,7 @@ def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Se
             problem, sample, coef, start.unscaled.matrix(), tolerances.ROBUST_STEP
         ):
             return found
-    return settle(problem, coef, 3e-3, tolerances.ROBUST_STEP)
+    return settle(problem, coef, earliest, tolerances.ROBUST_STEP)
 
 
 def _error_variance(problem: Problem, found: Settled) -> float:
