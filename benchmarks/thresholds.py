@@ -1,6 +1,6 @@
 """Time a call just under and just over each size that chooses a route, and on awkward shapes.
 
-Less data must never take over twice as long. Times are the least CPU time of three calls. Run
+Less data must never take over twice as long. Times are the least CPU time of three tries. Run
 `python -m benchmarks thresholds`, or name a part of a setting, as in `python -m benchmarks KNN_`.
 """
 
@@ -92,6 +92,7 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
     "SMALL_DATA_VALUES, Tukey's psi": (SMALL / 4, lambda n: call("robust", "y ~ X", table(n), psi="bisquare")),
     "RESTARTED_EFFECTS": (limits.RESTARTED_EFFECTS, lambda n: call("mixed", "y ~ X + (1 | g) + (1 | h)", table(30_000, g=n - 150, h=150))),
     "RESTARTED_EFFECTS, random slopes": (limits.RESTARTED_EFFECTS / 2, lambda n: call("mixed", "y ~ x + (x | g)", table(60_000, g=n))),
+    "BOUNDARY_START_LEVELS": (limits.BOUNDARY_START_LEVELS, lambda n: call("mixed", "y ~ x + (x | g)", table(30_000, g=n))),
     "LARGE_FIT_ROWS, logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("logit", "event ~ X", table(n))),
     "LARGE_FIT_ROWS, gam logit": (tolerances.LARGE_FIT_ROWS, lambda n: call("gam", "event ~ s(x)", table(n), family="binomial")),
     "KNOT_VALUES": (tolerances.KNOT_VALUES, lambda n: call("gam", "y ~ s(x)", table(n, 1))),
@@ -153,9 +154,12 @@ CASES: dict[str, tuple[float, Callable[[int], Run]]] = {
 def cpu_time(run: Run) -> float:
     times = []
     for _ in range(3):
-        start = time.process_time()
-        run()
-        times.append(time.process_time() - start)
+        start, n_calls = time.process_time(), 0
+        # Other threads' time is counted only every few milliseconds, so a short call is repeated.
+        while (spent := time.process_time() - start) < 0.1:
+            run()
+            n_calls += 1
+        times.append(spent / n_calls)
     return min(times)
 
 

@@ -102,7 +102,8 @@ MODEL_FILE_COMPRESSION = 50
 RANDOM_LEVELS = 50_000_000
 EFFECTS_A_LEVEL = 30  # whose covariance has 465 parameters
 CROSSED_RANDOM_EFFECTS = 10_000  # outside the largest factor and those that it is nested in
-RESTARTED_EFFECTS = 1_000  # up to which the search tries every start, however many rows there are
+RESTARTED_EFFECTS = 1_000  # up to which the search tries more starts, however many rows there are
+BOUNDARY_START_LEVELS = 100  # up to which their correlations are exactly one, and not just near it
 RANDOM_TIMES_FIXED_EFFECTS = 1_000_000_000
 
 # --- Evaluation -----------------------------------------------------------------------------------

@@ -28,10 +28,15 @@ class TermPlace(NamedTuple):
         """The number of effects that each level has."""
         return int(self.effects.stop - self.effects.start)
 
+    @property
+    def n_levels(self) -> int:
+        """The number of levels."""
+        return int(self.span.stop - self.span.start) // self.width
+
     def of(self, effects: Floats) -> Floats:
         """Return the term's part of all random effects, as (..., width, levels)."""
         own = effects[..., self.span]
-        return own.reshape(*own.shape[:-1], self.width, own.shape[-1] // self.width)
+        return own.reshape(*own.shape[:-1], self.width, self.n_levels)
 
 
 class Derivatives(NamedTuple):

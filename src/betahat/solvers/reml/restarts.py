@@ -21,7 +21,7 @@ from betahat.solvers.reml.search import Evaluation, Objective, Optimum, minimize
 
 
 def are_few(is_small: bool, products: Products) -> bool:
-    """Whether there are so few rows or levels that every start is worth a search."""
+    """Whether there are so few rows or levels that more starts are worth a search."""
     return is_small or products.structure.size <= limits.RESTARTED_EFFECTS
 
 
@@ -82,15 +82,24 @@ def _starts(parameters: Parameters, thorough: bool) -> Iterator[Floats]:
     yield parameters.scaled_start(-far)
     if not thorough:
         return
-    for sign in (1, -1) if any(term.width > 1 for term in parameters.terms) else ():
-        start = parameters.scaled_start(-far)
-        for term, place in zip(parameters.terms, parameters.places, strict=True):
-            rows, columns = triangle(term.width)
-            start[place] = start[place][0] * np.where(columns, 0.0, np.where(rows, sign, 1))
-        yield start
+    if n_levels := [term.n_levels for term in parameters.terms if term.width > 1]:
+        # A search along the boundary itself finds more minima, but has no quick Fisher scoring.
+        is_doubtful = min(n_levels) <= limits.BOUNDARY_START_LEVELS
+        yield from _correlated(parameters, 0.0 if is_doubtful else 0.1)
     roots, stiff = parameters.start[: parameters.penalties.start], parameters.stiff
     for is_bent in np.eye(n_smooths, dtype=bool) if n_smooths > 1 else ():
         yield np.append(roots, np.where(is_bent, parameters.balanced - far, stiff))
         yield np.append(roots, stiff - 2 * far * is_bent)
     if n_smooths:
         yield np.append(roots, stiff - 2 * far)
+
+
+def _correlated(parameters: Parameters, slack: float) -> Iterator[Floats]:
+    """Yield small variances with correlations of 1 and of -1, but for a `slack` in each slope."""
+    for sign in (1, -1):
+        start = parameters.scaled_start(-tolerances.LOG_PENALTY_STEP)
+        for term, place in zip(parameters.terms, parameters.places, strict=True):
+            rows, columns = triangle(term.width)
+            root = np.where(columns, slack * (rows == columns), np.where(rows, sign, 1))
+            start[place] = start[place][0] * root
+        yield start
