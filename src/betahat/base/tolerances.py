@@ -280,6 +280,7 @@ STACKED_VARIANCE = 1e250  # or its inverse
 REML_DECREASE, REML_DECREASE_WHEN_SMALL = 1e-14, 1e-18
 ML_COMPARISON_DECREASE = 2e-6  # the same, where only the criterion is kept, less that last gain
 SAME_BASIN = 1.5  # the ratio of variances within which a restart is taken to be back at the minimum
+ALIKE_LEVELS = 0.7  # the spread of large levels, over that expected, under which it is doubted
 SAME_PENALTY = 0.01  # the same for a log penalty, as a share of it
 ML_NEAR_REML = 1.02  # the ratio within which the two criteria are taken to have the same shape
 REML_SETTLED = 1e-10  # under which it also ends once the roots have as many digits as that implies

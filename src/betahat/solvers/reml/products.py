@@ -44,6 +44,11 @@ class Products:
         return apply(np.asarray(inverses.T), self.fixed[0])
 
     @cached_property
+    def sizes(self) -> tuple[Floats, ...]:
+        """How much the rows say of each level of each factor."""
+        return tuple(own.trace() for own in self.own)
+
+    @cached_property
     def pairs(self) -> Any:
         """The `pair_table` of the first factor, if the others are all crossed with it."""
         is_crossed = self.structure.n_chained == 1 and self.later

@@ -47,7 +47,7 @@ def lowest(
     def until_back(point: Floats) -> Evaluation:
         return first.evaluation if is_back(point) else objective(point)
 
-    starts = list(_starts(parameters, thorough))
+    starts = list(_starts(parameters, first.evaluation, thorough))
     for start in track(starts, len(starts), "Searching from other starts"):
         n_elsewhere += 1
         # It may run off towards an exact fit, or to where the equations have no solution.
@@ -67,19 +67,22 @@ def is_near(
     if not np.allclose(point[logs], end[logs], rtol=tolerances.SAME_PENALTY, atol=0):
         return False
     roots = zip(parameters.factor_roots(point), parameters.factor_roots(end), strict=True)
-    for (root, other), own in zip(roots, products.own, strict=True):
-        noise = np.eye(len(own)) / own.trace().max()  # in the level that is known best
+    for (root, other), sizes in zip(roots, products.sizes, strict=True):
+        noise = np.eye(len(root)) / sizes.max()  # in the level that is known best
         ratios = linalg.eigvalsh(root @ root.T + noise, other @ other.T + noise)
         if ratios[0] * ratio < 1 or ratios[-1] > ratio:
             return False
     return True
 
 
-def _starts(parameters: Parameters, thorough: bool) -> Iterator[Floats]:
+def _starts(parameters: Parameters, found: Evaluation, thorough: bool) -> Iterator[Floats]:
     """Yield starts: variances large, small or correlated, and each smooth bent alone."""
     far, n_smooths = tolerances.LOG_PENALTY_STEP, len(parameters.roots)
     yield parameters.scaled_start(far)
-    yield parameters.scaled_start(-far)
+    assert found.derivatives is not None
+    # Smaller variances can be better only if the large levels differ less than these imply.
+    if thorough or any((own < tolerances.ALIKE_LEVELS).any() for own in found.derivatives.spreads):
+        yield parameters.scaled_start(-far)
     if not thorough:
         return
     if n_levels := [term.n_levels for term in parameters.terms if term.width > 1]:

@@ -264,14 +264,17 @@ class System:
 
         `dual` and `fixed` are from `solve`, and the weights are held.
         """
-        gradients, information = [], []
-        spans = self.products.structure.spans
-        for projected, span in zip(self.projected(restricted), spans, strict=True):
+        gradients, information, spreads = [], [], []
+        factors = self.projected(restricted), self.products.structure.spans, self.products.sizes
+        for projected, span, sizes in zip(*factors, strict=True):
             k = len(projected)
             own, flat = dual[span].reshape(k, -1), projected.reshape(k * k, -1)
             gradients.append(projected.sum(axis=2) - own @ own.T / scale)
             information.append((flat @ flat.T).reshape(k, k, k, k))
-        return Derivatives(tuple(gradients), tuple(information), *self._in_penalties(fixed, scale))
+            with np.errstate(all="ignore"):  # an effect that nothing determines has no spread
+                spreads.append(own**2 @ sizes / (scale * sizes @ projected.diagonal()))
+        in_penalties = self._in_penalties(fixed, scale)
+        return Derivatives(tuple(gradients), tuple(information), *in_penalties, tuple(spreads))
 
     def projected(self, restricted: bool) -> list[Floats]:
         """Return each level's block of Z'PZ, whose sum is `log_determinant`'s gradient in D."""
