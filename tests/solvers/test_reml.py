@@ -185,6 +185,19 @@ def test_many_groups_reach_the_lower_of_two_minima(make, monkeypatch):
     assert_allclose(fitted("y ~ x + (1 | g)", data).criterion, curve.min(), atol=1e-2)
 
 
+def test_few_small_groups_with_steep_slopes_do_not_hide_the_lower_minimum(monkeypatch):
+    g = np.repeat(np.arange(15), [400] * 5 + [1] * 10)
+    for seed in range(25, 40):
+        rng = np.random.default_rng(seed)
+        x, y = rng.normal(size=(2, len(g)))
+        data = {"x": x, "y": y + x * (rng.normal(0, 3, 15) * (np.arange(15) >= 5))[g], "g": g}
+        thorough = fitted("y ~ x + (x | g)", data)
+        with monkeypatch.context() as patch:
+            patch.setattr(tolerances, "SMALL_DATA_VALUES", 0)
+            patch.setattr(limits, "RESTARTED_EFFECTS", 0)
+            assert_allclose(fitted("y ~ x + (x | g)", data).criterion, thorough.criterion)
+
+
 def test_a_variance_of_zero_is_exactly_zero():
     data = study().with_columns(pl.col("y") - pl.col("y").mean().over("a"))
     (own,) = fitted("y ~ 1 + (1 | a)", data).random

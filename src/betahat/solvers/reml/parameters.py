@@ -46,8 +46,8 @@ class Derivatives(NamedTuple):
     information: tuple[Floats, ...]  # (k, k, k, k): expected curvature, as if levels were unrelated
     penalty_gradient: Floats
     penalty_hessian: Floats
-    # For each effect, its squares over those expected, with the levels weighted by their sizes.
-    spreads: tuple[Floats, ...] = ()
+    # The two parts of each gradient, seen and expected, with the levels weighted by their sizes.
+    spreads: tuple[tuple[Floats, Floats], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,9 +79,7 @@ def _starts(parameters: Parameters, found: Evaluation, thorough: bool) -> Iterat
     """Yield starts: variances large, small or correlated, and each smooth bent alone."""
     far, n_smooths = tolerances.LOG_PENALTY_STEP, len(parameters.roots)
     yield parameters.scaled_start(far)
-    assert found.derivatives is not None
-    # Smaller variances can be better only if the large levels differ less than these imply.
-    if thorough or any((own < tolerances.ALIKE_LEVELS).any() for own in found.derivatives.spreads):
+    if thorough or _are_large_levels_alike(found):
         yield parameters.scaled_start(-far)
     if not thorough:
         return
@@ -95,6 +93,15 @@ def _starts(parameters: Parameters, found: Evaluation, thorough: bool) -> Iterat
         yield np.append(roots, stiff - 2 * far * is_bent)
     if n_smooths:
         yield np.append(roots, stiff - 2 * far)
+
+
+def _are_large_levels_alike(found: Evaluation) -> bool:
+    """Whether they differ less than the variances imply, so that smaller ones may be better."""
+    assert found.derivatives is not None
+    return any(
+        np.linalg.eigvalsh(seen - tolerances.ALIKE_LEVELS * expected)[0] < 0
+        for seen, expected in found.derivatives.spreads
+    )
 
 
 def _correlated(parameters: Parameters, slack: float) -> Iterator[Floats]:

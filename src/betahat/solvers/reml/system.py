@@ -271,8 +271,7 @@ class System:
             own, flat = dual[span].reshape(k, -1), projected.reshape(k * k, -1)
             gradients.append(projected.sum(axis=2) - own @ own.T / scale)
             information.append((flat @ flat.T).reshape(k, k, k, k))
-            with np.errstate(all="ignore"):  # an effect that nothing determines has no spread
-                spreads.append(own**2 @ sizes / (scale * sizes @ projected.diagonal()))
+            spreads.append((own * sizes @ own.T / scale, projected @ sizes))
         in_penalties = self._in_penalties(fixed, scale)
         return Derivatives(tuple(gradients), tuple(information), *in_penalties, tuple(spreads))
 
