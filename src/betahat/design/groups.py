@@ -13,7 +13,7 @@ import numpy as np
 from betahat.base import tuning
 from betahat.base.arrays import Array, Bools, Ints
 from betahat.base.errors import UnseenLevelError
-from betahat.base.levels import Label, date_text, to_15_digits
+from betahat.base.levels import Label, date_text
 from betahat.design.block import GroupKind
 from betahat.design.expressions import as_labels
 from betahat.design.layout import Term
@@ -90,9 +90,9 @@ class Key:
     def variable(self) -> Variable:
         """The column as an ordinary factor."""
         labels: Any = self.ids.values.tolist() if self.ids else self.labels
-        # Widening leaves a long tail of digits, which a typed 1234567.25 does not have.
+        # Widening leaves more than float32's nine digits, which a typed 1234567.25 does not have.
         fits_single = self._rounded and self._rounded.values.tolist() == labels
-        if fits_single and any(to_15_digits(x) != x for x in labels):
+        if fits_single and any(float(f"{x:.9g}") != x for x in labels if x % 1):
             return Variable(Name(self.name), tuple(single_labels(labels)), single=True)
         return Variable(Name(self.name), tuple(map(date_text, labels) if self.dated else labels))
 

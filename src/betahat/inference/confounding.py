@@ -188,12 +188,14 @@ def _require_same_order(model: LinearModel, rows: Rows) -> None:
         return
     assert has_coefficients(again)
 
-    def agree(first: Floats, second: Floats) -> bool:
-        first, second = first[np.isfinite(first)], second[np.isfinite(second)]
-        return len(first) == len(second) and np.allclose(first, second, rtol=1e-3, atol=0)
-
     errors = again.covariance.std_error, model.covariance.std_error
-    if agree(again.coef, model.coef) and not agree(*errors):
+    known = [np.isfinite(own) for own in errors]
+
+    def agree(first: Floats, second: Floats) -> bool:
+        gaps = np.abs(first[known[0]] - second[known[1]])
+        return bool((gaps <= 1e-3 * errors[1][known[1]]).all())
+
+    if known[0].sum() == known[1].sum() and agree(again.coef, model.coef) and not agree(*errors):
         raise DataError(
             "HAC errors follow the order of the rows, and these are not in the order that the "
             "model was fitted on. Pass the training data as it was."

@@ -24,7 +24,7 @@ from betahat.results.linear_model import LinearModel
 from betahat.results.model import Columns, Model
 from betahat.results.parts import Parts
 from betahat.results.sandwich_errors import needs_sandwich, refuse_leverage_kinds, with_errors
-from betahat.solvers.basis import is_small
+from betahat.solvers.basis import is_small, n_values
 from betahat.solvers.least_squares import Solution, solve
 from betahat.solvers.m_estimation import (
     BISQUARE,
@@ -220,7 +220,7 @@ def _estimate(rows: Rows, problem: Problem, start: Solution, coef: Floats) -> Se
     """Leave the path from least squares late where it may choose among several solutions."""
     earliest, latest = tolerances.ROBUST_PATH_STEPS
     if is_small(rows):
-        share = rows.census.n_rows * rows.design.width / tolerances.SMALL_DATA_VALUES
+        share = n_values(rows) / tolerances.SMALL_DATA_VALUES
         leaving = max(share * earliest, latest)
         return settle(problem, coef, leaving, tolerances.ROBUST_STEP_WHEN_SMALL)
     if problem.psi is huber:

@@ -175,7 +175,12 @@ class Span(NamedTuple):
 
 def is_small(rows: Rows) -> bool:
     """Whether extra passes for the last digits cost next to nothing."""
-    return rows.census.n_rows * rows.design.width <= tolerances.SMALL_DATA_VALUES
+    return n_values(rows) <= tolerances.SMALL_DATA_VALUES
+
+
+def n_values(rows: Rows) -> int:
+    """Count the cells of the design."""
+    return rows.census.n_rows * rows.design.width
 
 
 def find_basis(

@@ -79,7 +79,7 @@ def _starts(parameters: Parameters, found: Evaluation, thorough: bool) -> Iterat
     """Yield starts: variances large, small or correlated, and each smooth bent alone."""
     far, n_smooths = tolerances.LOG_PENALTY_STEP, len(parameters.roots)
     yield parameters.scaled_start(far)
-    if thorough or _are_large_levels_alike(found):
+    if thorough or n_smooths or _are_large_levels_alike(found):
         yield parameters.scaled_start(-far)
     if not thorough:
         return

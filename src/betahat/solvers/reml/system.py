@@ -271,7 +271,8 @@ class System:
             own, flat = dual[span].reshape(k, -1), projected.reshape(k * k, -1)
             gradients.append(projected.sum(axis=2) - own @ own.T / scale)
             information.append((flat @ flat.T).reshape(k, k, k, k))
-            spreads.append((own * sizes @ own.T / scale, projected @ sizes))
+            shares = sizes / sizes.max()
+            spreads.append((own * shares @ own.T / scale, projected @ shares))
         in_penalties = self._in_penalties(fixed, scale)
         return Derivatives(tuple(gradients), tuple(information), *in_penalties, tuple(spreads))
 
