@@ -230,8 +230,7 @@ def drift(fit: Fit, data: object) -> Drift:
         raise DataError("The data has no rows. Check that the file or filter is the one you meant.")
     census = model.census
     sampled_share = (profile.n_sampled or census.n_rows) / census.n_rows
-    n_left_out = census.dropped_counts or census.n_dropped
-    n_given = census.nobs + census.pruned.nobs + n_left_out
+    n_given = census.nobs + census.pruned.nobs + census.nobs_dropped
 
     def shift(name: str, own: _Watched) -> Shift:
         n_missing = own.tally.n_missing
@@ -242,7 +241,7 @@ def drift(fit: Fit, data: object) -> Drift:
         if n_gaps and causes:
             # The census does not say how columns' gaps overlap, so take it to be as they do now.
             likely = sum(census.missing[x] for x in causes) * n_lacking / n_gaps
-            n_dropped = max(n_dropped, n_left_out * min(likely / census.n_dropped, 1))
+            n_dropped = max(n_dropped, census.nobs_dropped * min(likely / census.n_dropped, 1))
         then, now = _with_gaps(kept, n_dropped, n_given), _with_gaps(found[name], n_lacking, nobs)
         share = 1.0 if own.variable else min(sampled_share, 1.0)
         return Shift(own.kind, [*own.bins, *_EXTRA_BINS], then, now, share)

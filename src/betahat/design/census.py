@@ -62,6 +62,11 @@ class Census:
     dropped_counts: float | None = None  # the summed counts of the dropped rows, if rows have any
     sample: ProfileSample | None = field(default=None, repr=False, metadata={"saved": False})
 
+    @property
+    def nobs_dropped(self) -> float:
+        """What the dropped rows would have added to `nobs`."""
+        return self.dropped_counts or self.n_dropped
+
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"sample": None}
 

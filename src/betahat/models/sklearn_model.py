@@ -22,6 +22,7 @@ from betahat.results.construction import fitted_to
 from betahat.results.fit import Classifier, Fit, as_fit
 from betahat.results.model import ClassModel, Model, as_classifier, has_classes
 from betahat.results.parts import Part
+from betahat.solvers.basis import n_values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,7 +114,7 @@ def fit_rows(rows: Rows, *, estimator: Any) -> SklearnModel:
         raise DataError(f"{name} needs every row on one machine. Collect the rows, or a sample.")
     blocks = list(rows.map(lambda block: block))
     is_sparse = _is_sparse(blocks[0])
-    if not is_sparse and rows.census.n_rows * design.width > limits.ESTIMATOR_MATRIX_VALUES:
+    if not is_sparse and n_values(rows) > limits.ESTIMATOR_MATRIX_VALUES:
         raise LimitError(
             f"{name} needs {counted(rows.census.n_rows, 'row')} of {design.width:,} columns in "
             f"memory, past the limit of {limits.ESTIMATOR_MATRIX_VALUES:,} values. Use fewer rows, "

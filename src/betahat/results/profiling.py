@@ -61,7 +61,7 @@ def profile_of(
 
     def dropped(*names: str) -> float:
         """Count the rows sure to lack one of `names`; the census does not say how gaps overlap."""
-        per_row = (census.dropped_counts or census.n_dropped) / max(census.n_dropped, 1)
+        per_row = census.nobs_dropped / max(census.n_dropped, 1)
         unexplained = census.n_dropped - sum(n for x, n in census.missing.items() if x not in names)
         return per_row * max(unexplained, *(census.missing.get(name, 0) for name in names))
 

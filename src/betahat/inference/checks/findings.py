@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 from betahat.base.display import Displayed, Summary, frame
 from betahat.design import Encoding
 
+# For unequal variances, where no other standard errors can be had.
+MODEL_THE_VARIANCE = "Try weights, a transformed response or another family=."
+
 if TYPE_CHECKING:
     import polars as pl
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from betahat.design import Rows
-from betahat.inference.checks.findings import Finding, with_advice
+from betahat.inference.checks.findings import MODEL_THE_VARIANCE, Finding, with_advice
 from betahat.inference.checks.residual_checks import residual_checks
 from betahat.inference.checks.residual_terms import Axes, Equation, ResponseKind, scores
 from betahat.inference.checks.shapes import shape_checks
@@ -28,7 +28,7 @@ def mixed_checks(model: LinearModel, rows: Rows, notes: list[str]) -> dict[str, 
     found = shape_checks(model, rows, equation, axes, response) | found
     # In place of advice about standard errors and models that take no random terms.
     advice = {
-        "unequal_variance": "Try weights, a transformed response or another family=.",
+        "unequal_variance": MODEL_THE_VARIANCE,
         "overdispersion": (
             f"The standard errors may be too small. {way_out(model.design, model.family)} A "
             "missing term may also be the cause."

@@ -16,7 +16,7 @@ from betahat.base.errors import counted
 from betahat.base.levels import label_text
 from betahat.design import Block, Rows
 from betahat.inference.checks.count_checks import count_checks
-from betahat.inference.checks.findings import ALPHA, Finding, takes_vcov
+from betahat.inference.checks.findings import ALPHA, MODEL_THE_VARIANCE, Finding, takes_vcov
 from betahat.inference.checks.levene import CAPPED_AT, levene
 from betahat.inference.checks.residual_terms import (
     FEWEST_DF,
@@ -366,7 +366,7 @@ def _unequal_variance(
     or_log = ", or a log of the response" if response.can_log else ""
     advice = f"Try vcov='HC3' for the standard errors, or weights{or_log}."
     if not takes_vcov(model.design) and model.wald.is_classical:
-        advice = "Try weights, a transformed response or another family=."
+        advice = MODEL_THE_VARIANCE
     elif model.design.roles.is_survey and model.has("robust_weights"):
         advice = "The standard errors allow for it."
     elif model.has("robust_weights"):
